@@ -1,0 +1,5 @@
+"""The teacher, the student and the `Detector`. Names load on first use, since torch is slow to import."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,2 @@
+from .detections import Detections as Detections
+from .detector import Detector as Detector

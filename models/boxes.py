@@ -1,0 +1,83 @@
+"""Box geometry on a grid of tokens.
+
+Shape letters in this package: B images, H and W rows and columns of tokens, C trunk channels,
+P points, R regions, G true boxes, K classes, D the teacher's width. Boxes are x1, y1, x2, y2.
+"""
+
+import torch
+from torch import Tensor
+
+
+def centres(boxes: Tensor) -> Tensor:
+    return (boxes[..., :2] + boxes[..., 2:]) / 2
+
+
+def sizes(boxes: Tensor) -> Tensor:
+    return boxes[..., 2:] - boxes[..., :2]
+
+
+def around(centre: Tensor, size: Tensor) -> Tensor:
+    return torch.cat([centre - size / 2, centre + size / 2], dim=-1)
+
+
+def scaled(boxes: Tensor, factor: float) -> Tensor:
+    return around(centres(boxes), sizes(boxes) * factor)
+
+
+def shifted(boxes: Tensor, deltas: Tensor) -> Tensor:
+    """Move each side by a fraction of the box's size."""
+    return boxes + deltas * sizes(boxes).tile(2)
+
+
+def clipped(boxes: Tensor, extent: Tensor, least: float = 0.1) -> Tensor:
+    """Inside (0, 0) to `extent`, which is (width, height), and at least `least` a side."""
+    low = torch.minimum(boxes[..., :2].clamp(min=0), extent - least)
+    return torch.cat([low, torch.minimum(torch.maximum(boxes[..., 2:], low + least), extent)], dim=-1)
+
+
+def rescaled(boxes: Tensor, source: tuple[int, ...], target: tuple[int, ...]) -> Tensor:
+    """From one (height, width) to another: pixels to tokens, or back."""
+    return boxes * boxes.new_tensor([target[1] / source[1], target[0] / source[0]] * 2)
+
+
+def paired_iou(a: Tensor, b: Tensor) -> Tensor:
+    """IoU of boxes that broadcast against each other."""
+    overlap = (torch.minimum(a[..., 2:], b[..., 2:]) - torch.maximum(a[..., :2], b[..., :2])).clamp(min=0)
+    shared = overlap.prod(dim=-1)
+    return shared / (sizes(a).prod(dim=-1) + sizes(b).prod(dim=-1) - shared).clamp(min=1e-9)
+
+
+def bin_weights(boxes: Tensor, bins: int, height: int, width: int) -> tuple[Tensor, Tensor]:
+    """Weights that average a map over each of `bins` x `bins` cells of a box, one axis at a time.
+
+    As matrix products this is RoIAlign at a fraction of its cost on a CPU, backward pass included.
+    A cell counts as at least one token wide, which interpolates linearly between tokens.
+
+    Returns:
+        (..., bins, height) and (..., bins, width). Weight that falls outside the map is dropped.
+    """
+    steps = (torch.arange(bins, device=boxes.device) + 0.5) / bins
+    weights = []
+    for axis, length in ((1, height), (0, width)):
+        size = sizes(boxes)[..., axis, None, None]
+        centre = boxes[..., axis, None, None] + size * steps[:, None]
+        cell = (size / bins).clamp(min=1)
+        edges = torch.arange(length, device=boxes.device)
+        overlap = torch.minimum(centre + cell / 2, edges + 1) - torch.maximum(centre - cell / 2, edges)
+        weights.append(overlap.clamp(min=0) / cell)
+    return weights[0], weights[1]
+
+
+def box_means(features: Tensor, boxes: Tensor, extents: Tensor) -> Tensor:
+    """The mean feature in each box.
+
+    Args:
+        features: (B, H, W, C), padded with zeros.
+        boxes: (B, R, 4).
+        extents: (B, 2), each image's width and height without padding.
+    Returns:
+        (B, R, C).
+    """
+    boxes = clipped(around(centres(boxes), sizes(boxes).clamp(min=1)), extents[:, None], least=1)
+    down, across = bin_weights(boxes, 1, *features.shape[1:3])
+    return (down.transpose(2, 3) * across).flatten(2).to(features.dtype) @ features.flatten(1, 2)

@@ -1,0 +1,62 @@
+"""The engines by name, and which of them this machine can try."""
+
+import ctypes
+import importlib.util
+from collections.abc import Callable, Mapping
+
+import numpy as np
+
+from vild.models.engines.engine import Engine
+from vild.models.teacher import Teacher
+
+EXACT = ("torch-float32", "openvino-float32", "cuda-float32")
+
+# Any other key in a configuration changes the architecture from the one that `vit_graph` builds.
+_PLAIN_VIT = {"image_size", "layers", "width", "patch_size", "head_width", "mlp_ratio"}
+
+
+def has_gpu() -> bool:
+    try:
+        ctypes.CDLL("libcuda.so.1")  # without the driver, spare the seconds that importing torch takes
+    except OSError:
+        return False
+    import torch
+
+    return torch.cuda.is_available()
+
+
+def candidates(teacher: Teacher) -> list[str]:
+    """The engines worth trying. The first is plain PyTorch in float32, which always works."""
+    if has_gpu():
+        return ["cuda-float32", "cuda-float16"]
+    config = teacher.identity.config["vision_cfg"]
+    plain = {"layers", "width", "patch_size"} <= set(config) <= _PLAIN_VIT and config["patch_size"]
+    if plain and teacher.side % config["patch_size"] == 0 and importlib.util.find_spec("openvino"):
+        return ["torch-float32", "torch-bfloat16", "openvino-float32", "openvino-bfloat16", "openvino-int8"]
+    return ["torch-float32", "torch-bfloat16"]
+
+
+def supported(name: str) -> bool:
+    """False for bfloat16 on a CPU that would emulate it."""
+    if not name.endswith("bfloat16"):
+        return True
+    import torch
+
+    from vild.models.devices import has_bfloat16
+
+    return has_bfloat16(torch.device("cpu"))
+
+
+def build_engine(name: str, teacher: Teacher, calibration: Callable[[], Mapping[str, np.ndarray]]) -> Engine:
+    """`calibration` is called only for an engine that needs one."""
+    runtime, _, number = name.partition("-")
+    if runtime == "openvino":
+        from vild.models.engines.openvino_engines import OpenVinoEngine
+
+        return OpenVinoEngine(teacher, exact=name in EXACT, statistics=calibration() if number == "int8" else None)
+    import torch
+
+    from vild.models.engines.torch_engines import DeviceEngine, TorchEngine
+
+    kind = DeviceEngine if runtime == "cuda" and name not in EXACT else TorchEngine
+    return kind(teacher, "cuda" if runtime == "cuda" else "cpu", getattr(torch, number))

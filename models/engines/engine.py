@@ -1,0 +1,60 @@
+"""What every engine does: cut crops, batch them and encode them, with the three overlapped."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar
+
+import numpy as np
+
+from vild.models.crops import Cuts, cut
+from vild.schemas.threads import ahead, cores
+
+T = TypeVar("T")
+
+# Each holds a decoded image and its crops.
+MOST_DECODERS = 16
+
+
+class Engine(ABC):
+    """The teacher's image encoder. Crops are (N, side, side, 3) uint8, in NumPy or on a device."""
+
+    batch_size: int
+    streams: int  # batches that run at once
+
+    def __init__(self, side: int, width: int) -> None:
+        self.side, self.width = side, width
+
+    @abstractmethod
+    def run(self, crops: Any) -> np.ndarray:
+        """At most `batch_size` crops to (N, D) float32."""
+
+    def cut(self, cuts: Cuts) -> Any:
+        return cut(cuts, self.side)
+
+    def join(self, parts: list[Any]) -> Any:
+        return np.concatenate(parts)
+
+    def encode(self, items: Iterable[T], load: Callable[[T], Cuts | None]) -> np.ndarray:
+        """(N, D) raw vectors of all windows, in order. `load` runs in threads; None skips an item."""
+
+        def crops_of(item: T) -> Any:
+            cuts = load(item)
+            return () if cuts is None else self.cut(cuts)
+
+        return self.encode_crops(ahead(crops_of, items, min(cores(), MOST_DECODERS)))
+
+    def encode_crops(self, groups: Iterable[Any]) -> np.ndarray:
+        vectors = ahead(self.run, self._batches(groups), self.streams)
+        return np.concatenate([np.empty((0, self.width), np.float32), *vectors])
+
+    def _batches(self, groups: Iterable[Any]) -> Iterator[Any]:
+        parts, room = [], self.batch_size
+        for crops in groups:
+            while len(crops):
+                parts.append(crops[:room])
+                crops, room = crops[room:], room - len(parts[-1])
+                if not room:
+                    yield self.join(parts)
+                    parts, room = [], self.batch_size
+        if parts:
+            yield self.join(parts)

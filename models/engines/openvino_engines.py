@@ -1,0 +1,73 @@
+"""The vision transformer on OpenVINO: float32, bfloat16 or int8."""
+
+import queue
+from typing import Any
+
+import numpy as np
+
+from vild.models.engines.engine import Engine
+from vild.models.engines.openvino_runtime import ov
+from vild.models.engines.vit_graph import Statistics, VitGraph, patches
+from vild.models.teacher import Teacher
+from vild.schemas.threads import cores
+
+BATCH_SIZE = 16
+
+
+def has_bfloat16() -> bool:
+    return "BF16" in ov.Core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+
+
+def _compile(model: Any, hint: str, streams: int) -> Any:
+    return ov.Core().compile_model(
+        model,
+        "CPU",
+        {
+            "INFERENCE_PRECISION_HINT": hint,
+            "NUM_STREAMS": streams,
+            "INFERENCE_NUM_THREADS": cores(),
+            "ENABLE_CPU_PINNING": False,  # decoding threads and other jobs share these cores
+        },
+    )
+
+
+class OpenVinoEngine(Engine):
+    batch_size = BATCH_SIZE
+
+    def __init__(self, teacher: Teacher, *, exact: bool, statistics: Statistics | None = None) -> None:
+        super().__init__(teacher.side, teacher.width)
+        # A batch a core is fastest; on large machines, fewer streams keep memory and idle tails small.
+        self.streams = min(cores(), 16)
+        self._patch = teacher.identity.config["vision_cfg"]["patch_size"]
+        bfloat16 = not exact and has_bfloat16()
+        # Every CPU with bfloat16 has VNNI. Without VNNI, sums of two 8-bit products saturate at
+        # 16 bits, which 7-bit weights avoid.
+        graph = VitGraph(teacher, BATCH_SIZE, statistics, weight_levels=127 if bfloat16 else 63)
+        compiled = _compile(graph.model(), "bf16" if bfloat16 else "f32", self.streams)
+        self._requests: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        for _ in range(self.streams):
+            self._requests.put(compiled.create_infer_request())
+
+    def run(self, crops: np.ndarray) -> np.ndarray:
+        batch = patches(crops, self._patch)
+        if len(batch) < BATCH_SIZE:
+            batch = np.pad(batch, ((0, BATCH_SIZE - len(batch)), (0, 0), (0, 0)))
+        request = self._requests.get()
+        try:
+            return request.infer([batch], share_inputs=True)[0][: len(crops)]
+        finally:
+            self._requests.put(request)
+
+
+def calibrate(teacher: Teacher, crops: np.ndarray) -> Statistics:
+    """The ranges of each layer's inputs over these (N, side, side, 3) crops."""
+    model, names = VitGraph(teacher, BATCH_SIZE).statistics_model()
+    compiled = _compile(model, "bf16" if has_bfloat16() else "f32", 1)
+    tiles = patches(crops, teacher.identity.config["vision_cfg"]["patch_size"])
+    rows = np.arange(len(crops) + -len(crops) % BATCH_SIZE).reshape(-1, BATCH_SIZE) % len(crops)
+    results = [compiled([tiles[batch]]) for batch in rows]
+    statistics = {}
+    for output, name in enumerate(names):
+        least, greatest, mean = np.stack([result[output] for result in results], axis=1)
+        statistics[name] = np.stack([least.min(axis=0), greatest.max(axis=0), mean.mean(axis=0)])
+    return statistics

@@ -1,0 +1,49 @@
+"""Static 8-bit quantisation of one linear layer."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+# SmoothQuant's exponent (Xiao et al., 2023): at 1 each input channel fills its 256 levels and the
+# weights take all the imbalance. CLIP's MLPs lose most at the usual 0.5.
+SMOOTHING = 0.8
+# Room for inputs beyond those that calibration saw.
+HEADROOM = 1.4
+
+
+@dataclass(frozen=True)
+class QuantisedLinear:
+    """y = (weight * scale) @ q + bias, where q is x mapped from [low, high] to 0..255."""
+
+    low: np.ndarray  # (I,)
+    high: np.ndarray  # (I,)
+    weight: np.ndarray  # (O, I) int8
+    scale: np.ndarray  # (O, 1)
+    bias: np.ndarray  # (O,)
+
+
+def quantise(
+    weight: np.ndarray, bias: np.ndarray, statistics: np.ndarray, *, rectified: bool, weight_levels: int
+) -> QuantisedLinear:
+    """Fold each input channel's offset and step into the weights, so that kernels need no zero points.
+
+    Args:
+        weight, bias: (O, I) and (O,).
+        statistics: (3, I), the least, greatest and mean value of each input channel.
+        rectified: the input follows a GELU, so it is mostly near zero and has a long upper tail.
+        weight_levels: the greatest magnitude of a quantised weight.
+    """
+    least, greatest, mean = statistics
+    spread = np.maximum(greatest - least, 1e-3) * HEADROOM
+    if rectified:  # a neuron that stayed quiet during calibration may fire later
+        spread = np.maximum(spread, np.median(spread))
+    balance = spread**SMOOTHING / np.maximum(np.abs(weight).max(axis=0), 1e-5) ** (1 - SMOOTHING)
+    span = balance * (spread / balance).max()
+    step = span / 255
+    low = np.rint(least / step) * step if rectified else (least + greatest - span) / 2
+    stepped = weight * step
+    scale = np.maximum(np.abs(stepped).max(axis=1, keepdims=True), 1e-12) / weight_levels
+    rounded = np.rint(stepped / scale)
+    # Exact at the mean input, which removes the rounded weights' systematic error.
+    bias = bias + (weight * mean).sum(axis=1) - scale[:, 0] * (rounded * ((mean - low) / step)).sum(axis=1)
+    return QuantisedLinear(low, low + span, rounded.astype(np.int8), scale, bias)

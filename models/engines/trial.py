@@ -1,0 +1,92 @@
+"""Timing every engine once on a machine."""
+
+import os
+import platform
+import time
+from importlib.metadata import version
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from vild.models.cache import cache_folder
+from vild.models.crops import Cuts, cut
+from vild.models.engines.catalogue import EXACT, build_engine, candidates, has_gpu, supported
+from vild.models.engines.engine import Engine
+from vild.models.teacher import Teacher
+from vild.schemas.fingerprints import fingerprint
+from vild.schemas.progress import log
+from vild.schemas.records import Record
+from vild.schemas.table import read_record
+from vild.schemas.threads import cores
+
+EXACT_COSINE = 0.99999
+
+
+class _Rates(Record):
+    crops_per_second: dict[str, float]
+
+
+def cosines(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    return (a * b).sum(axis=1) / (np.linalg.norm(a, axis=1) * np.linalg.norm(b, axis=1))
+
+
+def processor() -> str:
+    """The GPU's name, or the CPU's with its family and model, which virtual machines leave out of the name."""
+    if has_gpu():
+        import torch
+
+        return torch.cuda.get_device_name()
+    if not (path := Path("/proc/cpuinfo")).exists():
+        return platform.processor()
+    lines = (line.partition(":") for line in path.read_text().splitlines())
+    facts = {key.strip(): value.strip() for key, _, value in lines}
+    name = facts.get("model name", platform.machine())
+    return f"{name} (family {facts['cpu family']}, model {facts['model']})" if "cpu family" in facts else name
+
+
+def engine_rates(teacher: Teacher) -> dict[str, float]:
+    """Crops a second of each engine that works here, fastest first. Exact ones agree with open_clip."""
+    names = candidates(teacher)
+    packages = ["vild", "torch", *(["openvino"] if "openvino-int8" in names else [])]
+    machine = (processor(), cores(), os.environ.get("ONEDNN_MAX_CPU_ISA"), [version(name) for name in packages])
+    cache, entry = cache_folder("engines"), f"{fingerprint(machine, names, teacher.identity)}.json"
+    if (rates := read_record(cache, entry, _Rates)) is None:
+        log.info("Timing the teacher's engines, once for this machine.")
+        rates = _Rates(crops_per_second=_time_all(teacher, names))
+        cache.write(entry, rates.to_bytes())
+    return dict(sorted(rates.crops_per_second.items(), key=lambda item: -item[1]))
+
+
+def _time_all(teacher: Teacher, names: list[str]) -> dict[str, float]:
+    noise = np.random.default_rng(0).integers(0, 256, (24, 32, 3), np.uint8)
+    windows = np.array([(8 * i, 4 * i, 120 + 32 * i, 400 - 8 * i) for i in range(16)])
+    cuts = Cuts(Image.fromarray(noise).resize((640, 480)), windows)
+
+    def calibration() -> dict[str, np.ndarray]:
+        from vild.models.engines.openvino_engines import calibrate
+
+        return dict(calibrate(teacher, cut(cuts, teacher.side)))
+
+    rates = {}
+    rates[names[0]], reference = _time(build_engine(names[0], teacher, calibration), cuts)
+    for name in filter(supported, names[1:]):
+        try:
+            rate, vectors = _time(build_engine(name, teacher, calibration), cuts)
+        except (ImportError, RuntimeError, TypeError) as error:  # a kernel or number format that is missing here
+            log.warning("%s does not work here: %s", name, str(error).strip().splitlines()[-1])
+            continue
+        if name not in EXACT or cosines(vectors, reference).min() >= EXACT_COSINE:
+            rates[name] = rate
+    return rates
+
+
+def _time(engine: Engine, cuts: Cuts) -> tuple[float, np.ndarray]:
+    """The best rate of a few rounds, of which the first also warms up, and the vectors of `cuts`."""
+    items = [cuts] * (engine.batch_size * engine.streams // len(cuts.windows))
+    seconds: list[float] = []
+    while len(seconds) < 2 or (sum(seconds) < 1.5 and len(seconds) < 6):
+        started = time.perf_counter()
+        vectors = engine.encode(items, lambda item: item)
+        seconds.append(time.perf_counter() - started)
+    return len(vectors) / min(seconds), vectors[: len(cuts.windows)]

@@ -1,0 +1,68 @@
+"""A trunk's features for a dataset's images: from the store where it has them, else computed."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from vild.models.images import decode
+from vild.models.trunk import Trunk
+from vild.schemas.build import Build, Task, contents, header_for
+from vild.schemas.columns import FEATURES, features_from_arrow, features_to_arrow
+from vild.schemas.dataset import Dataset, ImageRecord
+from vild.schemas.progress import Progress, log
+from vild.schemas.records import Entry
+from vild.schemas.row_groups import RowGroups
+from vild.schemas.store import Store
+from vild.schemas.threads import ahead
+
+
+class Features:
+    def __init__(self, trunk: Trunk, dataset: Dataset, stored: RowGroups) -> None:
+        self._trunk, self._dataset, self._stored = trunk, dataset, stored
+
+    def load(self, image: ImageRecord) -> Tensor | np.ndarray:
+        """Stored features, or the pixels to compute them from. Safe in threads."""
+        if (row := self._stored.first(image.sha256)) is not None:
+            return torch.from_numpy(features_from_arrow(row))
+        return self._trunk.pixels(decode(self._dataset.read(image)))
+
+    def finish(self, loaded: Tensor | np.ndarray) -> Tensor:
+        """(H, W, C) float16."""
+        return loaded if isinstance(loaded, Tensor) else self._trunk(loaded)
+
+    def of(self, images: Iterable[ImageRecord]) -> Iterator[Tensor]:
+        return map(self.finish, ahead(self.load, images, 2))
+
+
+def feature_bytes(trunk: Trunk, images: Iterable[ImageRecord]) -> int:
+    return sum(2 * trunk.channels * int(np.prod(trunk.grid(image.height, image.width))) for image in images)
+
+
+def cached_features(store: Store, dataset: Dataset, trunk: Trunk, budget_gb: float) -> Features:
+    """Store the dataset's features first, where they fit the budget and the disk."""
+    header = header_for("features", trunk.recipe, dataset.table.header.shards, dataset=dataset, origin=trunk.settings.name)
+    build = Build(store, header, contents(dataset), dataset=dataset, donor=lambda other: other.recipe == header.recipe)
+    if build.tasks:
+        shards = [dataset.shard_at(task.index) for task in build.tasks]
+        new, free = sum(feature_bytes(trunk, images) for images in shards), store.folder.free_bytes()
+        if feature_bytes(trunk, dataset.images()) > budget_gb * 1e9 or (free is not None and 2 * new > free):
+            log.info("Trunk features exceed feature_cache_gb or half the free disk, so each use computes them.")
+            return Features(trunk, dataset, RowGroups(()))
+    build.start()
+    if build.tasks:
+        with Progress("trunk features", sum(map(len, shards)), "images") as progress:
+            for task, images in zip(build.tasks, shards, strict=True):
+                _write_shard(task, images, Features(trunk, dataset, task.earlier()), progress)
+    build.finish()
+    return Features(trunk, dataset, RowGroups((build.table, marker) for marker in build.table.all_markers()))
+
+
+def _write_shard(task: Task, images: list[ImageRecord], features: Features, progress: Progress) -> None:
+    def rows() -> Iterator[object]:
+        for image, values in zip(images, features.of(images), strict=True):
+            yield features_to_arrow(image.image_key, values.cpu().numpy())
+            progress.advance()
+
+    task.publish(FEATURES, rows(), [Entry(key=image.image_key, sha256=image.sha256, rows=1) for image in images])

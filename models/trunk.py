@@ -1,0 +1,77 @@
+"""The student's frozen trunk."""
+
+import hashlib
+from functools import cached_property
+
+import numpy as np
+import timm
+import torch
+from PIL import Image
+from safetensors.torch import load_file
+from torch import Tensor, nn
+
+from vild.models.cache import hub_file
+from vild.models.devices import mixed_precision
+from vild.models.images import DECODER_VERSION
+from vild.schemas.errors import VildError, suggest
+from vild.schemas.settings import TrunkSettings
+
+
+class Trunk(nn.Module):
+    """A timm vision transformer that sees a whole image, without padding, as a grid of tokens."""
+
+    def __init__(self, settings: TrunkSettings) -> None:
+        super().__init__()
+        self.settings = settings
+        wanted = f"trunk.name={settings.name} is not a plain vision transformer of timm."
+        try:
+            self.vit = timm.create_model(settings.name, dynamic_img_size=True, num_classes=0)
+        except (RuntimeError, TypeError):
+            known = timm.list_models("vit_*", pretrained=True)
+            raise VildError(f"{wanted} {suggest(settings.name, known)}") from None
+        if not isinstance(self.vit, timm.models.VisionTransformer):
+            raise VildError(wanted)
+        if max(settings.blocks) > len(self.vit.blocks):
+            raise VildError(f"trunk.blocks: {settings.name} has only {len(self.vit.blocks)} blocks.")
+        self._indices = sorted({block - 1 for block in settings.blocks})
+        self.vit.prune_intermediate_layers(self._indices)
+        self.patch = self.vit.patch_embed.patch_size[0]
+        self.channels = self.vit.embed_dim * len(self._indices)
+        self.requires_grad_(False)
+
+    def load_pretrained(self) -> None:
+        if not (repository := self.vit.pretrained_cfg.get("hf_hub_id")):
+            raise VildError(f"timm has no weights for {self.settings.name} on the hub. Choose another trunk.name.")
+        weights = load_file(hub_file(repository, "model.safetensors"))
+        self.vit.load_state_dict({key: weights[key] for key in self.vit.state_dict()})
+
+    @cached_property
+    def recipe(self) -> dict[str, object]:
+        """All that decides the features."""
+        digest = hashlib.sha256()
+        for _, value in sorted(self.state_dict().items()):
+            digest.update(value.cpu().contiguous().numpy().data)
+        settings = self.settings.model_dump(mode="json", exclude={"pretrained"})
+        return settings | {"sha256": digest.hexdigest(), "decoder": DECODER_VERSION}
+
+    def grid(self, height: int, width: int) -> tuple[int, int]:
+        """Rows and columns of tokens. The image is stretched a little to fill them."""
+        scale = self.settings.long_side / max(height, width) / self.patch
+        return max(1, round(height * scale)), max(1, round(width * scale))
+
+    def pixels(self, image: Image.Image) -> np.ndarray:
+        """(H, W, 3) uint8, the input of `forward`."""
+        rows, columns = self.grid(image.height, image.width)
+        return np.array(image.resize((columns * self.patch, rows * self.patch), Image.Resampling.BICUBIC))
+
+    @torch.no_grad()
+    def forward(self, pixels: np.ndarray) -> Tensor:
+        """(rows, columns, C) float16, as the store keeps them, so that stored and fresh ones agree."""
+        device = self.vit.pos_embed.device
+        mean, std = (torch.tensor(self.vit.pretrained_cfg[key], device=device) for key in ("mean", "std"))
+        x = (torch.from_numpy(pixels).to(device) / 255 - mean) / std
+        with mixed_precision(device):
+            maps = self.vit.forward_intermediates(
+                x.permute(2, 0, 1)[None], indices=self._indices, norm=True, intermediates_only=True
+            )
+        return torch.cat([features[0].permute(1, 2, 0) for features in maps], dim=-1).half()

@@ -1,0 +1,119 @@
+"""`vild import`: a source becomes a dataset table, a labels table and a name for the two."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+from vild.models.images import DECODER_VERSION
+from vild.pipeline.jobs import check_runner, run_job
+from vild.pipeline.labels import write_labels
+from vild.pipeline.packing import PackImages, inspect
+from vild.pipeline.sources import read_source
+from vild.schemas.build import Build, header_for
+from vild.schemas.dataset import Dataset
+from vild.schemas.errors import VildError, require_positive
+from vild.schemas.progress import Progress
+from vild.schemas.records import Binding, Failure
+from vild.schemas.settings import SHARD_SIZE
+from vild.schemas.store import DEFAULT_STORE, Store
+from vild.schemas.table import Table
+from vild.schemas.threads import ahead, cores
+
+
+@dataclass(frozen=True)
+class Imported:
+    name: str
+    path: str
+    images: int
+    computed: int  # images that were new
+    annotations: int
+    classes: int
+    failed_images: int
+    failures: list[Failure]
+
+
+def import_dataset(
+    source: str | Path,
+    name: str,
+    *,
+    images: str | Path | None = None,
+    limit: int | None = None,
+    in_place: bool = False,
+    shard_size: int = SHARD_SIZE,
+    only: Callable[[str], bool] | None = None,
+    store: str | Path = DEFAULT_STORE,
+    runner: str = "local",
+) -> Imported:
+    """Import a COCO JSON file or a folder of images. Importing a name again costs only what changed.
+
+    Args:
+        images: the image folder of a COCO file, where it is not in a usual place.
+        limit: take only the first images.
+        in_place: leave the images where they are.
+        only: take only the image keys that this accepts.
+    """
+    check_runner(runner)
+    require_positive(limit=limit, shard_size=shard_size)
+    opened = Store(store)
+    binding = opened.binding(name)
+    previous = opened.table("dataset", binding.dataset) if binding else None
+    read = read_source(Path(source), Path(images) if images else None, opened.folder.path)
+    if not (keys := list(filter(only, read.keys))[:limit]):
+        raise VildError(f"No image of {source} is left for {name}.")
+
+    files = {}
+    with Progress(f"hashing {name}", len(keys), "images", brief=True) as progress:
+        for file in ahead(partial(inspect, read.root), keys, min(2 * cores(), 16)):
+            files[file.key] = file
+            progress.advance()
+    shards = [[files[key] for key in shard] for shard in _arrange(list(files), previous, shard_size)]
+    inputs = [[(file.key, file.sha256, file.fault) for file in shard] for shard in shards]
+    recipe = {"in_place": in_place, "decoder": DECODER_VERSION}
+    build = Build(opened, header_for("dataset", recipe, len(shards), content=inputs), inputs)
+
+    sizes = _known_sizes(previous) if previous and build.tasks else {}
+    payloads = [[replace(f, known_size=sizes.get(f.sha256)) for f in shards[task.index]] for task in build.tasks]
+    opened.require_room(0 if in_place else sum(file.size for shard in payloads for file in shard))
+    amounts = [len(shard) for shard in payloads]
+    totals = run_job(build, PackImages(read.root, in_place), f"import {name}", "images", amounts, payloads)
+
+    root = str(read.root) if in_place else None
+    labels, annotations, failures = None, 0, totals.failed
+    if read.categories:
+        table, label_totals = write_labels(opened, Dataset(name, build.table, None, root), read)
+        labels, annotations, failures = table.id, label_totals.rows, failures + label_totals.failed
+    opened.bind(name, Binding(dataset=build.table.id, labels=labels, root=root))
+    return Imported(
+        name=name,
+        path=str(build.table.folder),
+        images=totals.images,
+        computed=totals.computed,
+        annotations=annotations,
+        classes=len(set(read.categories.values())),
+        failed_images=len(failures),
+        failures=failures,
+    )
+
+
+def _arrange(keys: list[str], previous: Table | None, shard_size: int) -> list[list[str]]:
+    """Images stay in the shards that they were in, so that those shards stay valid. New ones follow."""
+    left = dict.fromkeys(keys)
+    order = {key: position for position, key in enumerate(keys)}
+    shards = []
+    for _, marker in sorted(previous.markers().items()) if previous else ():
+        old = [*(entry.key for entry in marker.entries), *(failure.key for failure in marker.failed)]
+        if staying := sorted((key for key in old if key in left), key=order.__getitem__):
+            shards.append(staying)
+            for key in staying:
+                del left[key]
+    new = list(left)
+    return shards + [new[start : start + shard_size] for start in range(0, len(new), shard_size)]
+
+
+def _known_sizes(previous: Table) -> dict[str, tuple[int, int]]:
+    if previous.header.recipe["decoder"] != DECODER_VERSION:
+        return {}
+    sound = (marker for marker in previous.markers().values() if not any(previous.faults([marker.data])))
+    rows = (row for marker in sound for row in previous.read(marker).to_pylist())
+    return {row["sha256"]: (row["height"], row["width"]) for row in rows}

@@ -1,0 +1,109 @@
+"""An imported dataset: its images, their bytes and their labels."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from vild.schemas.columns import matrix
+from vild.schemas.errors import UnreadableImageError, VildError
+from vild.schemas.fingerprints import checksum
+from vild.schemas.records import Category, LabelIndex, Marker
+from vild.schemas.table import Table
+
+LABEL_INDEX = "index.json"
+
+
+@dataclass(frozen=True, slots=True)
+class ImageRecord:
+    image_key: str
+    sha256: str
+    height: int
+    width: int
+    size: int
+    offset: int | None = None
+    tar: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Labels:
+    """One image's annotations."""
+
+    boxes: np.ndarray  # (G, 4) float32
+    names: np.ndarray  # (G,) str
+    crowd: np.ndarray  # (G,) bool
+    areas: np.ndarray  # (G,) float32
+
+    @classmethod
+    def from_arrow(cls, rows: pa.Table) -> "Labels":
+        return cls(matrix(rows["box"]), *(rows[name].to_numpy() for name in ("category", "crowd", "area")))
+
+    def objects(self, classes: Collection[str]) -> "Labels":
+        """The single objects of these classes: no crowd regions."""
+        keep = np.array([name in classes for name in self.names], bool) & ~self.crowd
+        return Labels(self.boxes[keep], self.names[keep], self.crowd[keep], self.areas[keep])
+
+
+@dataclass(frozen=True)
+class Dataset:
+    name: str
+    table: Table
+    label_table: Table | None
+    root: str | None
+
+    def shard(self, marker: Marker) -> list[ImageRecord]:
+        tar = marker.tar.path if marker.tar else None
+        return [ImageRecord(**row, tar=tar) for row in self.table.read(marker).to_pylist()]
+
+    def shard_at(self, index: int) -> list[ImageRecord]:
+        return self.shard(self.table.marker_at(index))
+
+    def images(self) -> list[ImageRecord]:
+        return [image for marker in self.table.all_markers() for image in self.shard(marker)]
+
+    def read(self, image: ImageRecord) -> bytes:
+        """The image's original bytes, checked against its hash."""
+        if image.tar is not None and image.offset is not None:
+            try:
+                data = self.table.folder.read(image.tar, image.offset, image.offset + image.size)
+            except FileNotFoundError:
+                raise self.table.needs_rerun(f"cannot be used: {image.tar} is missing") from None
+            if checksum(data) != image.sha256:
+                raise self.table.needs_rerun(f"cannot be used: {image.tar} is damaged")
+            return data
+        path = Path(self.root or "", image.image_key)
+        try:
+            data = path.read_bytes()
+        except OSError as error:
+            raise UnreadableImageError(f"{path}: {error.strerror}. Run `vild import` again.") from error
+        if checksum(data) != image.sha256:
+            raise UnreadableImageError(f"{path} has changed since it was imported. Run `vild import` again.")
+        return data
+
+    def require_labels(self) -> Table:
+        if self.label_table is None:
+            raise VildError(
+                f"Dataset {self.name} has no labels. Import a COCO file: "
+                f"`vild import FILE.json --name {self.name}`."
+            )
+        return self.label_table
+
+    @cached_property
+    def label_index(self) -> LabelIndex:
+        return LabelIndex.model_validate_json(self.require_labels().attachment(LABEL_INDEX) or b"")
+
+    @property
+    def categories(self) -> tuple[Category, ...]:
+        return self.label_index.categories
+
+    def labels(self) -> dict[str, Labels]:
+        """By image key. An image whose labels were refused at import is absent."""
+        table = self.require_labels()
+        return {
+            key: Labels.from_arrow(rows)
+            for marker in table.all_markers()
+            for key, rows in table.read_by_key(marker).items()
+        }

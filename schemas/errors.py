@@ -1,0 +1,50 @@
+"""The errors that users are meant to read."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+from pydantic import ValidationError
+
+
+class VildError(Exception):
+    """A fault that the user can mend. The message says what to do."""
+
+
+class UnreadableImageError(VildError):
+    """One image cannot be read. Jobs record the message as its reason and go on."""
+
+
+class TrainingStoppedError(VildError):
+    """A signal stopped training after a checkpoint was written."""
+
+    def __init__(self, message: str, signal_number: int) -> None:
+        super().__init__(message)
+        self.signal_number = signal_number
+
+
+def listing(names: Iterable[str], most: int = 8) -> str:
+    """The first few names, and how many were left out."""
+    names = list(names)
+    rest = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest
+
+
+def suggest(name: str, choices: Iterable[str]) -> str:
+    """A sentence with the nearest valid names, or with some valid ones where none is near."""
+    choices = list(choices)
+    if near := get_close_matches(name, choices):
+        return f"Did you mean {' or '.join(near)}?"
+    return f"Choices: {listing(choices, 12)}." if choices else "There are none."
+
+
+def first_problem(error: ValidationError) -> str:
+    """The first thing that pydantic objects to, with its place."""
+    problem = error.errors()[0]
+    place = ".".join(map(str, problem["loc"]))
+    return f"{place}: {problem['msg']}" if place else problem["msg"]
+
+
+def require_positive(**values: int | None) -> None:
+    for name, value in values.items():
+        if value is not None and value < 1:
+            raise VildError(f"{name} must be at least 1, not {value}.")

@@ -1,0 +1,39 @@
+"""Class names: one spelling for comparing them, and lists of them as users type or save them."""
+
+import os
+import unicodedata
+from collections.abc import Iterable
+from pathlib import Path
+
+from vild.schemas.errors import VildError
+
+Names = str | Path | Iterable[str]
+
+
+def normalise(name: str) -> str:
+    """The paper's spelling rules. Two names that agree under them are one class."""
+    spaced = unicodedata.normalize("NFKC", name).replace("_", " ").replace("/", " or ")
+    return " ".join(spaced.lower().split()).rstrip(".")
+
+
+def read_names(names: Names) -> list[str]:
+    """Distinct names from a list, from "a, b, c", or from a text file with a name a line."""
+    if isinstance(names, Path) or (isinstance(names, str) and (names.endswith(".txt") or os.path.isfile(names))):  # noqa: PTH113 (Path raises on a long list of names)
+        path = Path(names)
+        if path.suffix.lower() in (".json", ".csv", ".yaml", ".yml"):
+            raise VildError(f"{path} is not a plain list. Give a text file with one class name a line.")
+        try:
+            names = path.read_text(encoding="utf-8-sig").splitlines()
+        except FileNotFoundError:
+            raise VildError(f"{path} does not exist. Give a text file with one class name a line.") from None
+        except UnicodeError:
+            raise VildError(f"{path} is not UTF-8 text. Save it as UTF-8, one class name a line.") from None
+    elif isinstance(names, str):
+        names = names.split(",")
+    distinct: dict[str, str] = {}
+    for name in names:
+        if key := normalise(name):
+            distinct.setdefault(key, name.strip())
+    if not distinct:
+        raise VildError('No class names were given. Write them as "cat, fire hydrant".')
+    return list(distinct.values())

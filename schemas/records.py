@@ -1,0 +1,127 @@
+"""The JSON documents of a store. docs/store.md describes the format."""
+
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, field_validator
+
+from vild.schemas.errors import VildError
+
+FORMAT = 1
+
+Kind = Literal["dataset", "labels", "features", "proposals", "embeddings"]
+Precision = Literal["fast", "exact"]
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    def to_bytes(self) -> bytes:
+        return self.model_dump_json(indent=1).encode()
+
+    def but(self, **changes: Any) -> Self:
+        return self.model_copy(update=changes)
+
+
+class Versioned(Record):
+    format: int = FORMAT
+
+    @field_validator("format")
+    @classmethod
+    def _readable(cls, version: int) -> int:
+        if version > FORMAT:
+            raise VildError(
+                f"This store or run has format {version}, but this vild reads up to {FORMAT}. Upgrade vild."
+            )
+        return version
+
+
+class File(Record):
+    path: str  # relative to the table's folder
+    size: int
+    sha256: str
+
+
+class Entry(Record):
+    """One image of a shard."""
+
+    key: str
+    sha256: str
+    rows: int
+
+
+class Failure(Record):
+    key: str
+    reason: str
+
+
+class Marker(Record):
+    """A finished shard."""
+
+    index: int
+    identity: str  # fingerprint of the shard's inputs and of the table's recipe
+    data: File
+    tar: File | None = None
+    entries: tuple[Entry, ...]
+    failed: tuple[Failure, ...] = ()
+    writer: str  # the job that wrote it
+    computed: int = 0  # what that job computed and did not reuse
+    engine: str | None = None
+
+    @property
+    def rows(self) -> int:
+        return sum(entry.rows for entry in self.entries)
+
+    @property
+    def files(self) -> list[File]:
+        return [self.data, self.tar] if self.tar else [self.data]
+
+    def row_groups(self) -> list[Entry]:
+        """The image behind each row group of a features, proposals or embeddings shard."""
+        return [entry for entry in self.entries if entry.rows]
+
+
+class Header(Versioned):
+    """What a table is, known before its first shard."""
+
+    kind: Kind
+    id: str
+    shards: int
+    recipe: dict[str, Any]  # every setting that changes the meaning of the values
+    dataset: str | None = None
+    parent: str | None = None
+    seen: tuple[str, ...] | None = ()  # classes whose labels shaped it; None where unknown
+    origin: str = ""  # the name or path that the user gave; no part of any identity
+    attachments: tuple[File, ...] = ()
+
+
+class Manifest(Header):
+    markers: tuple[Marker, ...]
+
+
+class Binding(Versioned):
+    """The tables that a dataset's name stands for now."""
+
+    dataset: str
+    labels: str | None
+    root: str | None  # the image folder of an in-place dataset
+
+
+class Category(Record):
+    name: str
+    synonyms: tuple[str, ...] = ()
+
+
+class LabelIndex(Record):
+    """The part of a label file that is not an annotation."""
+
+    categories: tuple[Category, ...]
+    image_keys: dict[str, str]  # by the label file's image id
+
+
+class TeacherIdentity(Record):
+    """All that decides a teacher's vectors."""
+
+    sha256: str
+    config: dict[str, Any]  # open_clip's model configuration
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
