@@ -19,7 +19,9 @@ def hub_file(repository: str, name: str) -> Path:
 
     if isinstance(cached := try_to_load_from_cache(repository, name), str):
         return Path(cached)
-    constants.HF_HUB_DISABLE_TELEMETRY = True  # read at each request; keeps library versions out of its headers
+    constants.HF_HUB_DISABLE_TELEMETRY = (
+        True  # read at each request; keeps library versions out of its headers
+    )
     try:
         return Path(hf_hub_download(repository, name))
     except Exception as error:  # the hub's client raises its own kinds and those of its HTTP library

@@ -39,7 +39,7 @@ def cut(cuts: Cuts, side: int) -> np.ndarray:
     """(N, side, side, 3) uint8. Cropping comes first, so that no pixel outside a window counts."""
     crops = np.empty((len(cuts.windows), side, side, 3), np.uint8)
     for crop, window in zip(crops, cuts.windows.tolist(), strict=True):
-        crop[:] = cuts.image.crop(window).resize((side, side), Image.Resampling.BICUBIC)
+        crop[:] = np.asarray(cuts.image.crop(window).resize((side, side), Image.Resampling.BICUBIC))
     return crops
 
 

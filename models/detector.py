@@ -27,7 +27,9 @@ MOST_DETECTIONS = 100
 class Detector:
     def __init__(self, info: RunInfo, student: Student, teacher: str | None = None) -> None:
         if info.distillation is None:
-            raise VildError("This run is a proposal network, which knows no names. Give a run of `vild train`.")
+            raise VildError(
+                "This run is a proposal network, which knows no names. Give a run of `vild train`."
+            )
         self.info, self.student, self._source = info, student, info.distillation
         self._teacher_name = teacher or self._source.teacher_name
         self._last_query: Query | None = None
@@ -39,7 +41,10 @@ class Detector:
         return cls(info, Student.restore(info, read_weights(run, info)), teacher)
 
     def __call__(
-        self, image: str | Path | Image.Image, classes: Names | None = None, threshold: float = DEFAULT_THRESHOLD
+        self,
+        image: str | Path | Image.Image,
+        classes: Names | None = None,
+        threshold: float = DEFAULT_THRESHOLD,
     ) -> Detections:
         """Find `classes`, by default those of the run's dataset. Each box gets one name."""
         split = self.info.split
@@ -49,7 +54,9 @@ class Detector:
         image = _upright(image)
         features = self.student.trunk(self.student.trunk.pixels(image))
         size = (image.height, image.width)
-        boxes, scores, found = self.find(features, size, self._last_query, threshold=threshold, one_label=True)
+        boxes, scores, found = self.find(
+            features, size, self._last_query, threshold=threshold, one_label=True
+        )
         return Detections(image, boxes, scores, [names[index] for index in found])
 
     @cached_property
@@ -64,23 +71,38 @@ class Detector:
         """
         heads, scoring = self.student.heads, self.info.settings.scoring
         keys = [normalise(category.name) for category in categories]
-        base = {normalise(name): vector for name, vector in zip(self.info.split.base, heads.base_vectors, strict=True)}
+        base = {
+            normalise(name): vector
+            for name, vector in zip(self.info.split.base, heads.base_vectors, strict=True)
+        }
         scenery = dict(zip(self._source.scenery, heads.scenery_vectors, strict=True))
         vectors = dict(base)
         if new := {key: category for key, category in zip(keys, categories, strict=True) if key not in base}:
-            vectors |= zip(new, class_vectors(self._teacher, list(new.values())).to(self.student.device), strict=True)
+            vectors |= zip(
+                new, class_vectors(self._teacher, list(new.values())).to(self.student.device), strict=True
+            )
         asked = set(keys)
-        classes = [vector for key, vector in base.items() if key not in asked] + [vectors[key] for key in keys]
+        classes = [vector for key, vector in base.items() if key not in asked] + [
+            vectors[key] for key in keys
+        ]
         weights = [scoring.base_text_weight if key in base else scoring.novel_text_weight for key in keys]
         return Query(
             names=[category.name for category in categories],
             text_vectors=heads.with_background(torch.stack(classes)).detach(),
-            image_vectors=torch.stack([vector for key, vector in scenery.items() if key not in vectors] + classes),
+            image_vectors=torch.stack(
+                [vector for key, vector in scenery.items() if key not in vectors] + classes
+            ),
             text_weights=torch.tensor(weights, device=self.student.device),
         )
 
     def find(
-        self, features: Tensor, size: tuple[int, int], query: Query, *, threshold: float = 0, one_label: bool = False
+        self,
+        features: Tensor,
+        size: tuple[int, int],
+        query: Query,
+        *,
+        threshold: float = 0,
+        one_label: bool = False,
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Trunk features of an image of `size` to (N, 4) pixel boxes, (N,) scores and (N,) classes."""
         boxes, objectness = self.student.candidates(features)

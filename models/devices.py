@@ -1,10 +1,31 @@
 """Where torch computes, and how precisely."""
 
+import ctypes
+import platform
+from functools import cache
+
 import torch
 
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 
+
+@cache
 def default_device() -> torch.device:
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    """The GPU where there is one, else the CPU, made ready for use."""
+    if torch.cuda.is_available():
+        return torch.device("cuda")
+    if platform.libc_ver()[0] == "glibc":
+        # Otherwise each large tensor goes back to the system when it is freed, and the page faults of
+        # the next one take a third of a forward pass.
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        mallopt(_M_TRIM_THRESHOLD, 512 << 20)
+    return torch.device("cpu")
+
+
+def fused_attention_is_slow(device: torch.device) -> bool:
+    """In bfloat16 on a CPU without AMX, the fused kernel takes twice as long as its plain steps."""
+    return device.type == "cpu" and has_bfloat16(device) and not torch.cpu.get_capabilities().get("amx_bf16")
 
 
 def has_bfloat16(device: torch.device) -> bool:

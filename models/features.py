@@ -42,13 +42,19 @@ def feature_bytes(trunk: Trunk, images: Iterable[ImageRecord]) -> int:
 
 def cached_features(store: Store, dataset: Dataset, trunk: Trunk, budget_gb: float) -> Features:
     """Store the dataset's features first, where they fit the budget and the disk."""
-    header = header_for("features", trunk.recipe, dataset.table.header.shards, dataset=dataset, origin=trunk.settings.name)
-    build = Build(store, header, contents(dataset), dataset=dataset, donor=lambda other: other.recipe == header.recipe)
+    header = header_for(
+        "features", trunk.recipe, dataset.table.header.shards, dataset=dataset, origin=trunk.settings.name
+    )
+    build = Build(
+        store, header, contents(dataset), dataset=dataset, donor=lambda other: other.recipe == header.recipe
+    )
     if build.tasks:
         shards = [dataset.shard_at(task.index) for task in build.tasks]
         new, free = sum(feature_bytes(trunk, images) for images in shards), store.folder.free_bytes()
         if feature_bytes(trunk, dataset.images()) > budget_gb * 1e9 or (free is not None and 2 * new > free):
-            log.info("Trunk features exceed feature_cache_gb or half the free disk, so each use computes them.")
+            log.info(
+                "Trunk features exceed feature_cache_gb or half the free disk, so each use computes them."
+            )
             return Features(trunk, dataset, RowGroups(()))
     build.start()
     if build.tasks:
@@ -65,4 +71,6 @@ def _write_shard(task: Task, images: list[ImageRecord], features: Features, prog
             yield features_to_arrow(image.image_key, values.cpu().numpy())
             progress.advance()
 
-    task.publish(FEATURES, rows(), [Entry(key=image.image_key, sha256=image.sha256, rows=1) for image in images])
+    task.publish(
+        FEATURES, rows(), [Entry(key=image.image_key, sha256=image.sha256, rows=1) for image in images]
+    )

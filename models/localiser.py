@@ -31,7 +31,9 @@ class DenseHead(nn.Module):
         self.stem = nn.Linear(channels, width)
         dilations = (1, 2, 4, 2, 1)
         self.norms = nn.ModuleList(nn.LayerNorm(width) for _ in range(len(dilations) + 1))
-        self.convolutions = nn.ModuleList(nn.Conv2d(width, width, 3, padding=d, dilation=d) for d in dilations)
+        self.convolutions = nn.ModuleList(
+            nn.Conv2d(width, width, 3, padding=d, dilation=d) for d in dilations
+        )
         self.output = nn.Linear(width, POINTS_PER_TOKEN**2 * 7)
         nn.init.normal_(self.output.weight, std=0.01)
         with torch.no_grad():  # boxes of a few tokens, and almost everything background
@@ -46,11 +48,17 @@ class DenseHead(nn.Module):
             x = x + convolution((gelu(norm(x)) * mask).permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
         with full_precision(features.device):
             out = self.output(gelu(self.norms[-1](x.float())))
-        out = out.view(count, height, width, POINTS_PER_TOKEN, POINTS_PER_TOKEN, 7).transpose(2, 3).flatten(1, 4)
+        out = (
+            out.view(count, height, width, POINTS_PER_TOKEN, POINTS_PER_TOKEN, 7)
+            .transpose(2, 3)
+            .flatten(1, 4)
+        )
         points = _grid(height, width, POINTS_PER_TOKEN, features.device).flatten(0, 1)
         reach = out[..., :4].clamp(max=6).exp()
         boxes = torch.cat([points - reach[..., :2], points + reach[..., 2:]], dim=-1)
-        return PointPredictions(points, (points < extents[:, None]).all(dim=-1), boxes, *out[..., 4:].unbind(-1))
+        return PointPredictions(
+            points, (points < extents[:, None]).all(dim=-1), boxes, *out[..., 4:].unbind(-1)
+        )
 
 
 def _grid(height: int, width: int, density: int, device: torch.device) -> Tensor:
@@ -93,14 +101,18 @@ class Refiner(nn.Module):
         """(B, R, 4) boxes to better ones, and (B, R) logits of the given boxes' IoU."""
         _, height, width, _ = tokens.shape
         centre = box_means(tokens, scaled(boxes, 0.5), extents).unflatten(-1, (self.MAPS, -1))
-        maps = torch.einsum("brmc,bhwmc->brmhw", normalize(centre, dim=-1), tokens.unflatten(-1, (self.MAPS, -1)))
+        maps = torch.einsum(
+            "brmc,bhwmc->brmhw", normalize(centre, dim=-1), tokens.unflatten(-1, (self.MAPS, -1))
+        )
         down, across = bin_weights(scaled(boxes, 2), self.BINS, height, width)
         down = down * (torch.arange(height, device=boxes.device) < extents[:, 1, None, None, None])
         across = across * (torch.arange(width, device=boxes.device) < extents[:, 0, None, None, None])
         maps = torch.einsum("brmhj,brih->brijm", torch.einsum("brmhw,brjw->brmhj", maps, across), down)
         in_image = down.sum(dim=-1)[..., None] * across.sum(dim=-1)[..., None, :]
         x = torch.cat([2 * maps, in_image[..., None]], dim=-1).flatten(0, 1).permute(0, 3, 1, 2)
-        x = self.hidden(self.convolutions(x)).unflatten(0, boxes.shape[:2]) + self.shape(sizes(boxes).log() - 1)
+        x = self.hidden(self.convolutions(x)).unflatten(0, boxes.shape[:2]) + self.shape(
+            sizes(boxes).log() - 1
+        )
         with full_precision(boxes.device):
             out = self.output(x.float())
         return shifted(boxes, 0.25 * out[..., :4]), out[..., 4]
@@ -117,7 +129,9 @@ class Localiser(nn.Module):
         dense = self.dense(features, extents)
         # Foreground counts for little: it has learnt that unlabelled objects are background.
         # IoU and centredness were trained inside boxes only, so they have not.
-        scores = (dense.foreground.sigmoid() ** 0.15 * dense.iou.sigmoid() * dense.centredness.sigmoid() ** 0.5)[0]
+        scores = (
+            dense.foreground.sigmoid() ** 0.15 * dense.iou.sigmoid() * dense.centredness.sigmoid() ** 0.5
+        )[0]
         best = scores.argsort(descending=True, stable=True)[: 8 * CANDIDATES]
         boxes, scores = clipped(dense.boxes[0, best], extents), scores[best]
         kept = nms(boxes, scores, 0.65)[:CANDIDATES]

@@ -1,6 +1,5 @@
 """The detector's network. Without its heads it is a proposal network."""
 
-
 import torch
 from safetensors.torch import load
 from torch import Tensor, nn
@@ -37,7 +36,9 @@ class Student(nn.Module):
         return self.localiser.dense.stem.weight.device
 
     def _batch_of_one(self, features: Tensor) -> tuple[Tensor, Tensor]:
-        extents = torch.tensor([[features.shape[1], features.shape[0]]], dtype=torch.float32, device=self.device)
+        extents = torch.tensor(
+            [[features.shape[1], features.shape[0]]], dtype=torch.float32, device=self.device
+        )
         return features.to(self.device).float()[None], extents
 
     @torch.no_grad()

@@ -99,6 +99,8 @@ def _from_open_clip(name: str) -> _Listing:
     config = open_clip.get_model_config(model)
     if pretrained.get("quick_gelu", False) != config.get("quick_gelu", False):
         right = model.removesuffix("-quickgelu") if config.get("quick_gelu") else f"{model}-quickgelu"
-        raise VildError(f"The {tag} weights were trained with another activation than {model}. Use {right}/{tag}.")
+        raise VildError(
+            f"The {tag} weights were trained with another activation than {model}. Use {right}/{tag}."
+        )
     repository = pretrained["hf_hub"].rpartition("/")[0]
     return _Listing(repository=repository, config=config, mean=pretrained["mean"], std=pretrained["std"])

@@ -11,7 +11,7 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from vild.models.cache import hub_file
-from vild.models.devices import mixed_precision
+from vild.models.devices import default_device, fused_attention_is_slow, mixed_precision
 from vild.models.images import DECODER_VERSION
 from vild.schemas.errors import VildError, suggest
 from vild.schemas.settings import TrunkSettings
@@ -35,13 +35,18 @@ class Trunk(nn.Module):
             raise VildError(f"trunk.blocks: {settings.name} has only {len(self.vit.blocks)} blocks.")
         self._indices = sorted({block - 1 for block in settings.blocks})
         self.vit.prune_intermediate_layers(self._indices)
+        if fused_attention_is_slow(default_device()):
+            for block in self.vit.blocks:
+                block.attn.fused_attn = False
         self.patch = self.vit.patch_embed.patch_size[0]
         self.channels = self.vit.embed_dim * len(self._indices)
         self.requires_grad_(False)
 
     def load_pretrained(self) -> None:
         if not (repository := self.vit.pretrained_cfg.get("hf_hub_id")):
-            raise VildError(f"timm has no weights for {self.settings.name} on the hub. Choose another trunk.name.")
+            raise VildError(
+                f"timm has no weights for {self.settings.name} on the hub. Choose another trunk.name."
+            )
         weights = load_file(hub_file(repository, "model.safetensors"))
         self.vit.load_state_dict({key: weights[key] for key in self.vit.state_dict()})
 

@@ -73,7 +73,9 @@ class _TextEncoder:
         if self._ignores_padding:
             length = int(tokens.argmax(dim=1).max()) + 1
             if length == tokens.shape[1]:
-                raise VildError(f"The class name {category.name[:40]!r}... is too long for the teacher. Shorten it.")
+                raise VildError(
+                    f"The class name {category.name[:40]!r}... is too long for the teacher. Shorten it."
+                )
             tokens = tokens[:, :length]
         with mixed_precision(self._device):
             vectors = self._tower(tokens)

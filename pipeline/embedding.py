@@ -10,7 +10,7 @@ from vild.models.engines.choice import ranked
 from vild.models.teacher import find_teacher
 from vild.pipeline.encoding import EncodeRegions
 from vild.pipeline.jobs import check_runner, run_job
-from vild.pipeline.region_reuse import WindowKey, by_content, look_up
+from vild.pipeline.region_reuse import WindowKey, by_content, look_up, wanted_in
 from vild.schemas.build import Build, contents, header_for
 from vild.schemas.errors import VildError, suggest
 from vild.schemas.records import Failure, Precision
@@ -75,7 +75,13 @@ def embed(
 
     recipe = {"teacher": found.identity.model_dump(mode="json"), "crops": CROP_RECIPE, "precision": precision}
     header = header_for(
-        "embeddings", recipe, len(markers), dataset=dataset, parent=boxes, seen=boxes.header.seen, origin=found.name
+        "embeddings",
+        recipe,
+        len(markers),
+        dataset=dataset,
+        parent=boxes,
+        seen=boxes.header.seen,
+        origin=found.name,
     )
     build = Build(
         opened,
@@ -94,7 +100,9 @@ def embed(
     if dry_run:
         crops = sum(new) * len(SCALES)
         engine, rate = next(iter(ranked(found, precision).items())) if crops else (None, 1)
-        return Estimate(sum(marker.rows for marker in markers), sum(new), crops, round(crops / rate, 1), disk, engine)
+        return Estimate(
+            sum(marker.rows for marker in markers), sum(new), crops, round(crops / rate, 1), disk, engine
+        )
 
     totals = run_job(build, work, "embed", "crops", [count * len(SCALES) for count in new])
     return Embedded(
@@ -116,7 +124,7 @@ def _new_regions(build: Build, work: EncodeRegions) -> list[int]:
     occurrences = Counter(sha256 for shard in contents(work.dataset) for _, sha256 in shard)
     for task in build.tasks:
         earlier, count = task.earlier(), 0
-        for sha256, copies in by_content(work.wanted(task.index)).items():
+        for sha256, copies in by_content(wanted_in(work.dataset, work.proposals, task.index)).items():
             unseen = set(look_up(copies, earlier, vectors=False)[1])
             if occurrences[sha256] > 1:
                 unseen -= promised.setdefault(sha256, set())

@@ -6,11 +6,12 @@ from functools import cached_property, partial
 import numpy as np
 
 from vild.models.crops import Cuts, ensemble
-from vild.models.engines.choice import SAMPLE_REGIONS, Sample, choose_engine
+from vild.models.engines.choice import SAMPLE_REGIONS, choose_engine
 from vild.models.engines.engine import Engine
 from vild.models.images import decode
 from vild.models.teacher import Teacher
-from vild.pipeline.region_reuse import Wanted, WindowKey, by_content, look_up, windows_of
+from vild.pipeline.region_reuse import WindowKey, by_content, look_up, wanted_in, windows_of
+from vild.pipeline.region_samples import sample_regions
 from vild.schemas.build import Task
 from vild.schemas.columns import Regions, embeddings_schema
 from vild.schemas.dataset import Dataset, ImageRecord
@@ -28,13 +29,8 @@ class EncodeRegions:
     teacher: Teacher
     precision: Precision
 
-    def wanted(self, index: int) -> list[Wanted]:
-        rows = self.proposals.read_by_key(self.proposals.marker_at(index))
-        images = (image for image in self.dataset.shard_at(index) if image.image_key in rows)
-        return [Wanted.of(image, Regions.from_arrow(rows[image.image_key])) for image in images]
-
     def __call__(self, task: Task, _: None) -> None:
-        wanted, earlier = self.wanted(task.index), task.earlier()
+        wanted, earlier = wanted_in(self.dataset, self.proposals, task.index), task.earlier()
         held, pending = {}, []
         for sha256, copies in by_content(wanted).items():
             held[sha256], unseen = look_up(copies, earlier, vectors=True)
@@ -50,7 +46,9 @@ class EncodeRegions:
                 raise VildError(f"{engine_name} gave vectors that are not finite. Try --precision exact.")
             for image, keys in pending:
                 if image.sha256 not in reasons:
-                    held[image.sha256].update(zip(keys, vectors[computed : computed + len(keys)], strict=True))
+                    held[image.sha256].update(
+                        zip(keys, vectors[computed : computed + len(keys)], strict=True)
+                    )
                     computed += len(keys)
 
         found: dict[str, Regions | Failure] = {f.key: f for f in self.proposals.marker_at(task.index).failed}
@@ -72,26 +70,6 @@ class EncodeRegions:
 
     @cached_property
     def _engine(self) -> tuple[str, Engine]:
-        return choose_engine(self.teacher, self.precision, self._samples(), self.table.folder)
-
-    def _samples(self) -> list[Sample]:
-        """Regions from across the table, each from an image of its own where there are enough.
-
-        They depend on the table alone, not on what is left of it, so that a resumed job chooses alike.
-        """
-        random, count = np.random.default_rng(0), 2 * SAMPLE_REGIONS
-        filled = [marker.index for marker in self.proposals.all_markers() if marker.rows]
-        images: list[Wanted] = []
-        for index in random.permutation(filled).tolist():
-            images += [own for own in self.wanted(index) if own.keys]
-            if len(images) >= 8 * count:
-                break
-        images = [images[position] for position in random.permutation(len(images))[:count]]
-        turns = [
-            (turn, position, own.keys[row])
-            for position, own in enumerate(images)
-            for turn, row in enumerate(random.permutation(len(own.keys))[:count])
-        ]
-        # Ordered by image, so that the half that checks and the half that calibrates share at most one.
-        chosen = sorted(sorted(turns)[:count], key=lambda turn: turn[1])
-        return [partial(self._cuts, images[position].image, [key], {}) for _, position, key in chosen]
+        regions = sample_regions(self.dataset, self.proposals, 2 * SAMPLE_REGIONS)
+        samples = [partial(self._cuts, image, [key], {}) for image, key in regions]
+        return choose_engine(self.teacher, self.precision, samples, self.table.folder)

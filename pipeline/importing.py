@@ -73,7 +73,9 @@ def import_dataset(
     build = Build(opened, header_for("dataset", recipe, len(shards), content=inputs), inputs)
 
     sizes = _known_sizes(previous) if previous and build.tasks else {}
-    payloads = [[replace(f, known_size=sizes.get(f.sha256)) for f in shards[task.index]] for task in build.tasks]
+    payloads = [
+        [replace(f, known_size=sizes.get(f.sha256)) for f in shards[task.index]] for task in build.tasks
+    ]
     opened.require_room(0 if in_place else sum(file.size for shard in payloads for file in shard))
     amounts = [len(shard) for shard in payloads]
     totals = run_job(build, PackImages(read.root, in_place), f"import {name}", "images", amounts, payloads)

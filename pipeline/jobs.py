@@ -23,7 +23,12 @@ def check_runner(runner: str) -> None:
 
 
 def run_job(
-    build: Build, work: Work, label: str, unit: str, amounts: Sequence[int], payloads: Sequence[Any] | None = None
+    build: Build,
+    work: Work,
+    label: str,
+    unit: str,
+    amounts: Sequence[int],
+    payloads: Sequence[Any] | None = None,
 ) -> Totals:
     """Finish a table. Each task has an amount of `unit` for the progress line, and may have a payload."""
     build.start()
@@ -60,7 +65,12 @@ def _run_locally(work: Work, elements: list[tuple[Task, Any]], label: str) -> No
         options = PipelineOptions([], direct_running_mode="in_memory", direct_num_workers=1)
         try:
             with beam.Pipeline(FnApiRunner(), options) as pipeline:
-                _ = pipeline | beam.Create(elements, reshuffle=False) | beam.Reshuffle() | label >> beam.Map(make_shard, work)
+                _ = (
+                    pipeline
+                    | beam.Create(elements, reshuffle=False)
+                    | beam.Reshuffle()
+                    | label >> beam.Map(make_shard, work)
+                )
         except (VildError, RuntimeError) as error:  # Beam raises a copy, with the step's name added
             message = str(error).rpartition(" [while running")[0] or str(error)
             if message == "KeyboardInterrupt":

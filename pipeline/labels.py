@@ -22,7 +22,9 @@ def write_labels(store: Store, dataset: Dataset, source: Source) -> tuple[Table,
         fingerprint([(i.image_key, i.sha256, _size_fault(source, i), _rows(source, i)) for i in images])
         for images in shards
     ]
-    index = LabelIndex(categories=tuple(dict.fromkeys(source.categories.values())), image_keys=source.image_keys)
+    index = LabelIndex(
+        categories=tuple(dict.fromkeys(source.categories.values())), image_keys=source.image_keys
+    )
     header = header_for("labels", {}, len(shards), dataset=dataset, content=(inputs, index))
     build = Build(store, header, inputs, attachments={LABEL_INDEX: index.to_bytes()})
     build.start()
@@ -45,7 +47,11 @@ def write_labels(store: Store, dataset: Dataset, source: Source) -> tuple[Table,
 def _size_fault(source: Source, image: ImageRecord) -> str | None:
     """Boxes that were drawn on a picture of another size would not sit on their objects."""
     recorded = source.images[image.image_key]
-    if not recorded.width or not recorded.height or (recorded.width, recorded.height) == (image.width, image.height):
+    if (
+        not recorded.width
+        or not recorded.height
+        or (recorded.width, recorded.height) == (image.width, image.height)
+    ):
         return None
     return (
         f"its labels are for {recorded.width:g}x{recorded.height:g} pixels, but the upright image has "

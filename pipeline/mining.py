@@ -66,22 +66,33 @@ def proposals(
         raise VildError("--novel goes with `--proposer labels`. A proposal network takes it in `vild rpn`.")
     if proposer == "labels":
         split = resolve_split(novel, dataset.categories)
-        table, totals = _store_given(opened, dataset, boxes_from_labels(dataset, split, m), "labels", m, split.base)
+        table, totals = _store_given(
+            opened, dataset, boxes_from_labels(dataset, split, m), "labels", m, split.base
+        )
     elif (path := Path(proposer)).is_file():
-        table, totals = _store_given(opened, dataset, boxes_from_results(dataset, path, m), path.name, m, None)
+        table, totals = _store_given(
+            opened, dataset, boxes_from_results(dataset, path, m), path.name, m, None
+        )
     elif path.exists() or "://" in str(proposer):
         table, totals = _mine(opened, dataset, proposer, m or Settings().proposals, retry_failed)
     else:
         raise VildError(
-            f"--proposer: {proposer} does not exist. Give a run (`vild rpn --data {data} --out RUN` trains one), "
+            f"--proposer: {proposer} does not exist. Give a run (`vild rpn` trains one), "
             "`labels`, or a COCO results JSON file."
         )
     path_of_data = str(table.folder / DATA)
-    return Mined(table.id, path_of_data, totals.images, totals.computed, totals.rows, len(totals.failed), totals.failed)
+    return Mined(
+        table.id, path_of_data, totals.images, totals.computed, totals.rows, len(totals.failed), totals.failed
+    )
 
 
 def _store_given(
-    store: Store, dataset: Dataset, boxes: dict[str, Regions], origin: str, most: int | None, seen: tuple[str, ...] | None
+    store: Store,
+    dataset: Dataset,
+    boxes: dict[str, Regions],
+    origin: str,
+    most: int | None,
+    seen: tuple[str, ...] | None,
 ) -> tuple[Table, Totals]:
     images = contents(dataset)
     shards = [{key: boxes[key] for key, _ in shard if key in boxes} for shard in images]
@@ -90,11 +101,15 @@ def _store_given(
         for shard, given in zip(images, shards, strict=True)
     ]
     recipe = {"proposer": "given", "most": most}
-    header = header_for("proposals", recipe, len(shards), dataset=dataset, seen=seen, content=inputs, origin=origin)
+    header = header_for(
+        "proposals", recipe, len(shards), dataset=dataset, seen=seen, content=inputs, origin=origin
+    )
     build = Build(store, header, inputs)
     amounts = [len(images[task.index]) for task in build.tasks]
     payloads = [shards[task.index] for task in build.tasks]
-    return build.table, run_job(build, partial(_write_given, dataset), "proposals", "images", amounts, payloads)
+    return build.table, run_job(
+        build, partial(_write_given, dataset), "proposals", "images", amounts, payloads
+    )
 
 
 def _write_given(dataset: Dataset, task: Task, boxes: dict[str, Regions | Failure]) -> None:
@@ -102,12 +117,21 @@ def _write_given(dataset: Dataset, task: Task, boxes: dict[str, Regions | Failur
     publish_regions(task, images, boxes, PROPOSALS, computed=len(images))
 
 
-def _mine(store: Store, dataset: Dataset, run: str | Path, most: int, retry_failed: bool) -> tuple[Table, Totals]:
+def _mine(
+    store: Store, dataset: Dataset, run: str | Path, most: int, retry_failed: bool
+) -> tuple[Table, Totals]:
     info = read_run(run)
     trunk = info.settings.trunk
-    recipe = {"proposer": info.weights_sha256, "trunk": trunk.model_dump(mode="json"), "version": PROPOSER_VERSION, "most": most}
+    recipe = {
+        "proposer": info.weights_sha256,
+        "trunk": trunk.model_dump(mode="json"),
+        "version": PROPOSER_VERSION,
+        "most": most,
+    }
     images = contents(dataset)
-    header = header_for("proposals", recipe, len(images), dataset=dataset, seen=info.seen, origin=Path(run).name)
+    header = header_for(
+        "proposals", recipe, len(images), dataset=dataset, seen=info.seen, origin=Path(run).name
+    )
     build = Build(
         store,
         header,
@@ -119,7 +143,9 @@ def _mine(store: Store, dataset: Dataset, run: str | Path, most: int, retry_fail
         retry_failed=retry_failed,
     )
     work = _Mine(dataset, build.table, info, most, store.tables("features", dataset))
-    return build.table, run_job(build, work, "proposals", "images", [len(images[task.index]) for task in build.tasks])
+    return build.table, run_job(
+        build, work, "proposals", "images", [len(images[task.index]) for task in build.tasks]
+    )
 
 
 @dataclass
@@ -161,7 +187,11 @@ class _Mine:
         shards: list[tuple[Table, Marker]] = [
             (table, marker)
             for table in self.feature_tables
-            if table.header.recipe == network.trunk.recipe and (marker := table.marker(index)) and table.intact(marker)
+            if table.header.recipe == network.trunk.recipe
+            and (marker := table.marker(index))
+            and table.intact(marker)
         ]
         features = Features(network.trunk, self.dataset, RowGroups(shards))
-        return lambda image: network.propose(features.finish(features.load(image)), (image.height, image.width), self.most)
+        return lambda image: network.propose(
+            features.finish(features.load(image)), (image.height, image.width), self.most
+        )

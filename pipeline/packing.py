@@ -4,6 +4,7 @@ import tarfile
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 
@@ -47,7 +48,8 @@ class PackImages:
     in_place: bool
 
     def __call__(self, task: Task, files: list[Found]) -> None:
-        rows, failed, computed = [], [], 0
+        rows: list[dict[str, Any]] = []
+        failed, computed = [], 0
         with ExitStack() as stack:
             path = stack.enter_context(task.table.folder.scratch())
             tar = None if self.in_place else stack.enter_context(tarfile.TarFile(path, "w"))
@@ -75,7 +77,9 @@ class PackImages:
             return Failure(key=file.key, reason=file.fault)
         data = (self.root / file.key).read_bytes()
         if checksum(data) != file.sha256:
-            raise VildError(f"{self.root / file.key} changed while it was being imported. Repeat the command.")
+            raise VildError(
+                f"{self.root / file.key} changed while it was being imported. Repeat the command."
+            )
         try:
             height, width = file.known_size or decode(data).size[::-1]
         except UnreadableImageError as error:

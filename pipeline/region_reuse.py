@@ -6,8 +6,9 @@ import numpy as np
 
 from vild.models.crops import crop_windows
 from vild.schemas.columns import Regions, matrix
-from vild.schemas.dataset import ImageRecord
+from vild.schemas.dataset import Dataset, ImageRecord
 from vild.schemas.row_groups import RowGroups
+from vild.schemas.table import Table
 
 # Within one teacher, crop recipe and tier, a vector is known by its image's hash and these bytes.
 WindowKey = bytes
@@ -21,9 +22,14 @@ class Wanted:
     regions: Regions
     keys: list[WindowKey]
 
-    @classmethod
-    def of(cls, image: ImageRecord, regions: Regions) -> "Wanted":
-        return cls(image, regions, window_keys(regions.boxes, image))
+
+def wanted_in(dataset: Dataset, proposals: Table, index: int) -> list[Wanted]:
+    rows = proposals.read_by_key(proposals.marker_at(index))
+    images = [image for image in dataset.shard_at(index) if image.image_key in rows]
+    regions = (Regions.from_arrow(rows[image.image_key]) for image in images)
+    return [
+        Wanted(image, own, window_keys(own.boxes, image)) for image, own in zip(images, regions, strict=True)
+    ]
 
 
 def window_keys(boxes: np.ndarray, image: ImageRecord) -> list[WindowKey]:
@@ -46,7 +52,7 @@ def by_content(wanted: list[Wanted]) -> dict[str, list[Wanted]]:
 def look_up(
     copies: list[Wanted], earlier: RowGroups, *, vectors: bool
 ) -> tuple[dict[WindowKey, np.ndarray], list[WindowKey]]:
-    """The vectors that earlier shards hold for an image (read only if `vectors`), and the keys that they lack."""
+    """The keys that earlier shards hold for an image, with their `vectors` if asked, and those they lack."""
     image = copies[0].image
     unseen = dict.fromkeys(key for own in copies for key in own.keys)
     held = {}

@@ -16,7 +16,9 @@ from vild.schemas.records import Category
 T = TypeVar("T")
 
 # 7, 7.0 and "7" are one id.
-Id = Annotated[str, BeforeValidator(lambda v: str(int(v)) if isinstance(v, int | float) and v % 1 == 0 else v)]
+Id = Annotated[
+    str, BeforeValidator(lambda v: str(int(v)) if isinstance(v, int | float) and v % 1 == 0 else v)
+]
 XYWH = tuple[FiniteFloat, FiniteFloat, FiniteFloat, FiniteFloat]
 
 
@@ -97,9 +99,14 @@ def _read_coco(path: Path, root: Path | None) -> Source:
             raise VildError(f"{path}: image id {image.id} stands for both {keys[image.id]} and {key}.")
     annotations = defaultdict(list)
     for number, annotation in enumerate(coco.annotations):
-        for kind, value, known in (("image", annotation.image_id, keys), ("category", annotation.category_id, categories)):
+        for kind, value, known in (
+            ("image", annotation.image_id, keys),
+            ("category", annotation.category_id, categories),
+        ):
             if value not in known:
-                raise VildError(f"{path}: annotations.{number} has {kind}_id {value}, which the file does not list.")
+                raise VildError(
+                    f"{path}: annotations.{number} has {kind}_id {value}, which the file does not list."
+                )
         annotations[keys[annotation.image_id]].append(annotation)
     images = {keys[image.id]: image for image in coco.images}
     root = _image_folder(path, root, list(images))
@@ -114,9 +121,14 @@ def _image_folder(path: Path, given: Path | None, keys: list[str]) -> Path:
         for base in (parent, parent.parent)
         for name in (path.stem, split, f"images/{split}", "images", "")
     ]
-    found = {folder: sum((folder / key).is_file() for key in keys[:200]) for folder in ([given] if given else usual)}
+    found = {
+        folder: sum((folder / key).is_file() for key in keys[:200])
+        for folder in ([given] if given else usual)
+    }
     best = max(found, key=found.__getitem__)
     if not found[best]:
         where = f"in {given}" if given else f"beside {path}"
-        raise VildError(f"Cannot find {keys[0]} or the other images {where}. Name their folder with --images DIR.")
+        raise VildError(
+            f"Cannot find {keys[0]} or the other images {where}. Name their folder with --images DIR."
+        )
     return best.resolve()

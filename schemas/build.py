@@ -74,7 +74,8 @@ def header_for(
     links = {"dataset": dataset.table.id if dataset else None, "parent": parent.id if parent else None}
     table_id = fingerprint(kind, recipe, links, seen, content)
     return Header.model_validate(
-        {"kind": kind, "id": table_id, "shards": shards, "recipe": recipe, "seen": seen, "origin": origin} | links
+        {"kind": kind, "id": table_id, "shards": shards, "recipe": recipe, "seen": seen, "origin": origin}
+        | links
     )
 
 
@@ -105,7 +106,9 @@ class Build:
     ) -> None:
         self._store = store
         self._attachments = dict(attachments or {})
-        files = [File(path=name, size=len(data), sha256=checksum(data)) for name, data in self._attachments.items()]
+        files = [
+            File(path=name, size=len(data), sha256=checksum(data)) for name, data in self._attachments.items()
+        ]
         existing = store.table(header.kind, header.id)
         header = header.but(attachments=tuple(files))
         self.table = Table(store.table_folder(header.kind, header.id), header)
@@ -136,7 +139,8 @@ class Build:
         if pending and dataset and donor:
             sources = self._sources(pending, dataset, [shard for shard in others if donor(shard[0].header)])
         self.tasks = [
-            Task(self.table, i, identities[i], self.writer, i in self._sound, sources.get(i, ())) for i in pending
+            Task(self.table, i, identities[i], self.writer, i in self._sound, sources.get(i, ()))
+            for i in pending
         ]
 
     def _sources(

@@ -14,6 +14,10 @@ class UnreadableImageError(VildError):
     """One image cannot be read. Jobs record the message as its reason and go on."""
 
 
+class OtherRunError(VildError):
+    """The folder to train in holds a run with other data or settings."""
+
+
 class TrainingStoppedError(VildError):
     """A signal stopped training after a checkpoint was written."""
 

@@ -68,7 +68,7 @@ class Folder:
 
     def checksum(self, name: str) -> str:
         with self.open(name) as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[arg-type]
+            return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
 
     def remove(self, name: str) -> None:
         with suppress(FileNotFoundError):

@@ -18,7 +18,9 @@ def normalise(name: str) -> str:
 
 def read_names(names: Names) -> list[str]:
     """Distinct names from a list, from "a, b, c", or from a text file with a name a line."""
-    if isinstance(names, Path) or (isinstance(names, str) and (names.endswith(".txt") or os.path.isfile(names))):  # noqa: PTH113 (Path raises on a long list of names)
+    # Not Path.is_file, which raises where a typed list is too long to be a file's name.
+    is_file = isinstance(names, str) and (names.endswith(".txt") or os.path.isfile(names))  # noqa: PTH113
+    if isinstance(names, Path) or (isinstance(names, str) and is_file):
         path = Path(names)
         if path.suffix.lower() in (".json", ".csv", ".yaml", ".yml"):
             raise VildError(f"{path} is not a plain list. Give a text file with one class name a line.")

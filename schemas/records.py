@@ -1,6 +1,6 @@
 """The JSON documents of a store. docs/store.md describes the format."""
 
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, get_args
 
 from pydantic import BaseModel, ConfigDict, field_validator
 
@@ -9,6 +9,7 @@ from vild.schemas.errors import VildError
 FORMAT = 1
 
 Kind = Literal["dataset", "labels", "features", "proposals", "embeddings"]
+KINDS: tuple[Kind, ...] = get_args(Kind)
 Precision = Literal["fast", "exact"]
 
 

@@ -9,7 +9,11 @@ from vild.schemas.records import Entry, Failure
 
 
 def publish_regions(
-    task: Task, images: list[ImageRecord], found: dict[str, Regions | Failure], schema: pa.Schema, **facts: object
+    task: Task,
+    images: list[ImageRecord],
+    found: dict[str, Regions | Failure],
+    schema: pa.Schema,
+    **facts: object,
 ) -> None:
     """Write a shard from each image's regions or failure, by key. An absent key has no regions."""
     results = [(image, found.get(image.image_key)) for image in images]

@@ -27,7 +27,9 @@ class RowGroups:
         """The whole of a table, verified."""
         return cls((table, marker) for marker in table.verified_markers())
 
-    def all(self, sha256: str, key: str | None = None, columns: list[str] | None = None) -> Iterator[pa.Table]:
+    def all(
+        self, sha256: str, key: str | None = None, columns: list[str] | None = None
+    ) -> Iterator[pa.Table]:
         """The rows of each image with this content, and with this key where one is given."""
         for entry, table, path, group in self._places.get(sha256, ()):
             if key in (None, entry.key):

@@ -17,7 +17,13 @@ def add_sample(
     # Image keys hold dots and folders, which WebDataset would split on.
     name = fingerprint(facts["image_key"])
     suffix = PurePosixPath(facts["image_key"]).suffix.lower()[1:]
-    suffix = "jpg" if suffix in ("jpeg", "jpe", "jfif") else suffix if suffix.isalnum() and suffix != "json" else "img"
+    suffix = (
+        "jpg"
+        if suffix in ("jpeg", "jpe", "jfif")
+        else suffix
+        if suffix.isalnum() and suffix != "json"
+        else "img"
+    )
     offset = _add(tar, f"{name}.{suffix}", image)
     for extension, data in {"json": json.dumps(facts).encode(), **(others or {})}.items():
         _add(tar, f"{name}.{extension}", data)

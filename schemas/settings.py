@@ -20,6 +20,7 @@ from vild.schemas.errors import VildError, first_problem, suggest
 from vild.schemas.records import Precision, Record
 
 DEFAULT_TEACHER = "ViT-B-32-quickgelu/openai"
+STAGES = ("import", "rpn", "proposals", "embed", "train", "eval")
 SHARD_SIZE = 64  # images: at 300 boxes each, a few minutes of the teacher on two cores
 DEFAULT_THRESHOLD = 0.4  # the least score that `detect` reports
 
@@ -35,8 +36,10 @@ class TrunkSettings(Section):
 
     name: str = "vit_small_patch14_dinov2.lvd142m"  # in timm
     pretrained: bool = True
-    blocks: tuple[PositiveInt, ...] = Field((8, 12), min_length=1)  # counted from 1; outputs are joined
-    long_side: int = Field(504, ge=32, le=2048)  # pixels
+    blocks: tuple[PositiveInt, ...] = Field(
+        default=(8, 12), min_length=1
+    )  # counted from 1; outputs are joined
+    long_side: int = Field(default=504, ge=32, le=2048)  # pixels
 
 
 class Schedule(Section):
@@ -53,7 +56,7 @@ class Schedule(Section):
 class LocaliserSettings(Schedule):
     """The class-agnostic proposal network."""
 
-    width: int = Field(128, ge=8, multiple_of=4)
+    width: int = Field(default=128, ge=8, multiple_of=4)
     epochs: PositiveFloat = 6
     min_steps: PositiveInt = 300
     batch_size: PositiveInt = 8

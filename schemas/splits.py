@@ -27,7 +27,9 @@ def resolve_split(novel: Names | None, categories: Sequence[Category]) -> Split:
     elif novel is not None:
         held_out = {normalise(name) for name in read_names(novel)}
         for name in sorted(held_out - set(names)):
-            raise VildError(f"--novel: the dataset has no class {name!r}. {suggest(name, [*names, 'ov-coco'])}")
+            raise VildError(
+                f"--novel: the dataset has no class {name!r}. {suggest(name, [*names, 'ov-coco'])}"
+            )
     split = Split(
         base=tuple(name for key, name in names.items() if key in kept - held_out),
         novel=tuple(name for key, name in names.items() if key in held_out),

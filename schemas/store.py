@@ -24,6 +24,15 @@ class Store:
         self.folder = Folder.at(location)
         self._locks: dict[str, IO[bytes]] = {}
 
+    @classmethod
+    def existing(cls, location: str | Path) -> "Store":
+        store = cls(location)
+        if "tables" not in store.folder.names():
+            raise VildError(
+                f"There is no store at {store}. Name one with --store, or start one with `vild import`."
+            )
+        return store
+
     def __del__(self) -> None:
         for lock in getattr(self, "_locks", {}).values():
             lock.close()
@@ -46,6 +55,16 @@ class Store:
     def bind(self, name: str, binding: Binding) -> None:
         if self.binding(name) != binding:
             (self.folder / "datasets").write(f"{name}.json", binding.to_bytes())
+
+    def names_of(self, table: Table) -> list[str]:
+        """The datasets whose present images or labels a table belongs to."""
+        header = table.header
+        bindings = ((name, self.binding(name)) for name in self.names())
+        if header.kind == "labels":
+            return [name for name, binding in bindings if binding and binding.labels == header.id]
+        return [
+            name for name, binding in bindings if binding and binding.dataset == (header.dataset or header.id)
+        ]
 
     def dataset(self, name: str) -> Dataset:
         binding = self.binding(name)

@@ -72,7 +72,11 @@ class Loader:
         random = np.random.default_rng([self._seed, number])
         aspects = np.array([example.image.width / example.image.height for example in self._examples])
         order = random.permutation(len(aspects))
-        order = order[np.lexsort((aspects[order], np.arange(len(order)) // (BATCHES_SORTED_TOGETHER * self._batch_size)))]
+        order = order[
+            np.lexsort(
+                (aspects[order], np.arange(len(order)) // (BATCHES_SORTED_TOGETHER * self._batch_size))
+            )
+        ]
         batches = np.split(order, range(self._batch_size, len(order), self._batch_size))
         return [batches[position] for position in random.permutation(len(batches))]
 

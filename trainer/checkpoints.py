@@ -18,7 +18,7 @@ CHECKPOINT = "checkpoint.safetensors"
 class Position(Versioned):
     phase: int = 0
     step: int = 0  # the next one to take
-    metrics: tuple[dict[str, float | int | str], ...] = ()
+    metrics: tuple[dict[str, object], ...] = ()
 
 
 @dataclass(frozen=True)
@@ -37,15 +37,21 @@ class Checkpoint:
         optimiser.load_state_dict(optimiser.state_dict() | {"state": state})
 
     def _under(self, prefix: str) -> dict[str, Tensor]:
-        return {key.removeprefix(prefix): value for key, value in self.tensors.items() if key.startswith(prefix)}
+        return {
+            key.removeprefix(prefix): value for key, value in self.tensors.items() if key.startswith(prefix)
+        }
 
 
 def serialise(tensors: dict[str, Tensor]) -> bytes:
     return save({key: value.cpu().contiguous() for key, value in tensors.items()})
 
 
-def save_checkpoint(folder: Folder, position: Position, model: nn.Module, optimiser: torch.optim.Optimizer) -> None:
-    tensors = {f"model.{key}": value for key, value in model.state_dict().items() if not key.startswith("trunk.")}
+def save_checkpoint(
+    folder: Folder, position: Position, model: nn.Module, optimiser: torch.optim.Optimizer
+) -> None:
+    tensors = {
+        f"model.{key}": value for key, value in model.state_dict().items() if not key.startswith("trunk.")
+    }
     for parameter, state in optimiser.state_dict()["state"].items():
         tensors |= {f"optimiser.{parameter}.{name}": value for name, value in state.items()}
     tensors["position"] = _as_tensor(position.to_bytes())

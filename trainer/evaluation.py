@@ -65,7 +65,9 @@ def _evaluate(detector: Detector, store: Store, dataset: Dataset) -> Evaluation:
     if seen:
         warnings.append(f"These classes count as novel, but their labels shaped the run: {listing(seen)}.")
     elif seen is None and novel:
-        warnings.append("The proposals came from outside, so whether novel classes' labels shaped the run is unknown.")
+        warnings.append(
+            "The proposals came from outside, so whether novel classes' labels shaped the run is unknown."
+        )
     if dataset.table.id == info.dataset:
         warnings.append("The run was trained on these images.")
     if failed := len(dataset.table.failures()) + len(dataset.require_labels().failures()):

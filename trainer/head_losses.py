@@ -44,12 +44,16 @@ def head_losses(heads: Heads, batch: Batch, settings: Settings) -> dict[str, Ten
     return losses
 
 
-def _text_regions(gt_boxes: Tensor, gt_classes: Tensor, stored: Tensor, extent: Tensor) -> tuple[Tensor, Tensor]:
+def _text_regions(
+    gt_boxes: Tensor, gt_classes: Tensor, stored: Tensor, extent: Tensor
+) -> tuple[Tensor, Tensor]:
     """Boxes and their classes, 0 for background. An image with no base label only distils."""
     if not len(gt_boxes):
         return gt_boxes, gt_classes
     picked = stored[torch.randperm(len(stored), device=stored.device)[:STORED_BOXES]]
-    boxes = torch.cat([jittered(gt_boxes, JITTERED_BOXES, extent, 0.3), picked, anywhere(RANDOM_BOXES, extent)])
+    boxes = torch.cat(
+        [jittered(gt_boxes, JITTERED_BOXES, extent, 0.3), picked, anywhere(RANDOM_BOXES, extent)]
+    )
     iou, position = best_match(boxes, gt_boxes)
     return boxes, torch.where(iou >= 0.5, gt_classes[position] + 1, 0)
 

@@ -65,14 +65,19 @@ def _weighted_mean(values: Tensor, weights: Tensor) -> Tensor:
 
 
 def _dense_losses(dense: PointPredictions, targets: list[PointTargets]) -> dict[str, Tensor]:
-    joined = PointTargets(*(torch.cat(parts) for parts in zip(*(vars(own).values() for own in targets), strict=True)))
+    joined = PointTargets(
+        *(torch.cat(parts) for parts in zip(*(vars(own).values() for own in targets), strict=True))
+    )
     images = torch.cat([torch.full_like(own.positions, image) for image, own in enumerate(targets)])
     at = (images, joined.positions)
     boxes = dense.boxes[at]
     iou = paired_iou(boxes.detach(), joined.boxes)
     # Quality focal loss (Li et al., 2020): a central point's target is its own box's IoU.
     quality = torch.zeros_like(dense.foreground).index_put(at, iou * joined.foreground)
-    focal = cross_entropy(dense.foreground, quality, reduction="none") * (dense.foreground.sigmoid() - quality) ** 2
+    focal = (
+        cross_entropy(dense.foreground, quality, reduction="none")
+        * (dense.foreground.sigmoid() - quality) ** 2
+    )
     return {
         "foreground": (focal * dense.inside).sum() / joined.foreground.sum().clamp(min=1),
         "box": 2 * _weighted_mean(generalized_box_iou_loss(boxes, joined.boxes), joined.box_weights),
@@ -87,14 +92,23 @@ def _refiner_losses(
     localiser: Localiser, batch: Batch, dense: PointPredictions, targets: list[PointTargets]
 ) -> dict[str, Tensor]:
     given, wanted, ious = [], [], []
-    for predicted, own, gt_boxes, extent in zip(dense.boxes.detach(), targets, batch.gt_boxes, batch.extents, strict=True):
+    for predicted, own, gt_boxes, extent in zip(
+        dense.boxes.detach(), targets, batch.gt_boxes, batch.extents, strict=True
+    ):
         picked = own.positions[torch.multinomial(own.weights, REFINED_BOXES // 2, replacement=True)]
-        boxes = torch.cat([clipped(predicted[picked], extent), jittered(gt_boxes, REFINED_BOXES // 2, extent, 0.45)])
+        boxes = torch.cat(
+            [clipped(predicted[picked], extent), jittered(gt_boxes, REFINED_BOXES // 2, extent, 0.45)]
+        )
         iou, position = best_match(boxes, gt_boxes)
         given.append(boxes)
         wanted.append(gt_boxes[position])
         ious.append(iou)
-    refined, logits = localiser.refiner(localiser.refiner.project(batch.features), torch.stack(given), batch.extents)
+    refined, logits = localiser.refiner(
+        localiser.refiner.project(batch.features), torch.stack(given), batch.extents
+    )
     iou, truth = torch.stack(ious), torch.stack(wanted)
     error = ((refined - truth).abs() / sizes(truth).tile(2)).mean(dim=-1)
-    return {"refined_box": 5 * _weighted_mean(error, iou > 0.3), "refined_iou": 2 * cross_entropy(logits, iou)}
+    return {
+        "refined_box": 5 * _weighted_mean(error, iou > 0.3),
+        "refined_iou": 2 * cross_entropy(logits, iou),
+    }

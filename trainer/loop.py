@@ -55,19 +55,29 @@ def fit(student: Student, phases: Sequence[Phase], settings: Settings, folder: F
             checkpoint.restore_optimiser(optimiser)
             log.info("Resuming the %s at step %d.", phase.name, first)
         steps = range(first, phase.schedule.steps(phase.loader.steps_per_epoch))
-        with Progress(f"training the {phase.name}", steps.stop, "steps", first) as progress, _deferred_signals() as caught:
+        with (
+            Progress(f"training the {phase.name}", steps.stop, "steps", first) as progress,
+            _deferred_signals() as caught,
+        ):
             for step, batch in zip(steps, phase.loader.batches(steps), strict=True):
                 torch.manual_seed(int(np.random.default_rng([settings.seed, number, step]).integers(2**63)))
                 losses = _step(phase, batch, optimiser, learning_rate(phase.schedule, step, steps.stop))
                 if step % METRICS_EVERY == 0 or step + 1 == steps.stop:
-                    metrics.append({"part": phase.name, "step": step} | {k: v.item() for k, v in losses.items()})
+                    metrics.append(
+                        {"part": phase.name, "step": step} | {k: v.item() for k, v in losses.items()}
+                    )
                 progress.advance()
                 if caught or time.monotonic() - saved >= settings.checkpoint_seconds:
-                    save_checkpoint(folder, Position(phase=number, step=step + 1, metrics=tuple(metrics)), student, optimiser)
+                    save_checkpoint(
+                        folder,
+                        Position(phase=number, step=step + 1, metrics=tuple(metrics)),
+                        student,
+                        optimiser,
+                    )
                     _write_metrics(folder, metrics)
                     saved = time.monotonic()
                 if caught:
-                    message = f"Stopped after step {step + 1} of {steps.stop} and saved. Repeat the command to go on."
+                    message = f"Stopped and saved at step {step + 1}; repeat the command to go on."
                     raise TrainingStoppedError(message, caught[0])
     _write_metrics(folder, metrics)
 
@@ -86,7 +96,9 @@ def _step(phase: Phase, batch: Batch, optimiser: torch.optim.Optimizer, rate: fl
         losses = phase.losses(batch)
     total = torch.stack(list(losses.values())).sum()
     if not total.isfinite():
-        raise VildError(f"Training diverged. Lower {phase.name}.learning_rate, and train again with --overwrite.")
+        raise VildError(
+            f"Training diverged. Lower {phase.name}.learning_rate, and train again with --overwrite."
+        )
     optimiser.zero_grad()
     total.backward()
     for group in optimiser.param_groups:
@@ -105,7 +117,9 @@ def _deferred_signals() -> Iterator[list[int]]:
     caught: list[int] = []
     # Python lets only the main thread handle signals.
     numbers = (signal.SIGTERM, signal.SIGINT) if threading.current_thread() is threading.main_thread() else ()
-    before = {number: signal.signal(number, lambda received, _: caught.append(received)) for number in numbers}
+    before = {
+        number: signal.signal(number, lambda received, _: caught.append(received)) for number in numbers
+    }
     try:
         yield caught
     finally:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from vild.schemas.errors import VildError
+from vild.schemas.errors import OtherRunError, VildError
 from vild.schemas.fingerprints import checksum
 from vild.schemas.folder import SCRATCH, Folder
 from vild.schemas.runs import EVALUATIONS, METRICS, RUN_INFO, WEIGHTS, RunInfo, peek_run
@@ -28,8 +28,8 @@ def is_done(out: str | Path, info: RunInfo, overwrite: bool) -> bool:
     if overwrite:
         return False
     if there.inputs != info.inputs:
-        raise VildError(
-            f"{out} holds a run with other data or settings. Choose another --out, or replace it with --overwrite."
+        raise OtherRunError(
+            f"{out} holds a run with other data or settings. Choose another --out, or give --overwrite."
         )
     return folder.exists(WEIGHTS) and folder.checksum(WEIGHTS) == there.weights_sha256
 
@@ -39,7 +39,9 @@ def claimed(out: str | Path, info: RunInfo, overwrite: bool) -> Iterator[Folder]
     """The folder, locked, and described as this unfinished run."""
     folder = Folder.at(out)
     with _lock(folder):
-        is_done(out, info, overwrite)  # another command may have taken the folder since it was first looked at
+        is_done(
+            out, info, overwrite
+        )  # another command may have taken the folder since it was first looked at
         if overwrite:
             for name in (CHECKPOINT, METRICS, WEIGHTS):
                 folder.remove(name)

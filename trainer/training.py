@@ -63,7 +63,9 @@ def rpn(
     opened, resolved = Store(store), load_settings(recipe, settings)
     dataset = opened.dataset(data)
     split = resolve_split(novel, dataset.categories)
-    info = _describe(dataset, split, resolved, split.base, resolved.model_dump(include={"seed", "trunk", "localiser"}))
+    info = _describe(
+        dataset, split, resolved, split.base, resolved.model_dump(include={"seed", "trunk", "localiser"})
+    )
     return _train(opened, dataset, info, out, overwrite)
 
 
@@ -98,7 +100,10 @@ def train(
     lineage = [split.base, table.header.seen, start.info.seen if start else ()]
     seen = None if None in lineage else tuple(sorted({name for names in lineage for name in names or ()}))
     if leak := leaked(split.novel, [name for names in lineage for name in names or ()]):
-        log.warning("The proposals or the localiser were shaped by labels of %s: not novel to this run.", listing(leak))
+        log.warning(
+            "The proposals or the localiser were shaped by labels of %s: not novel to this run.",
+            listing(leak),
+        )
     if failed := table.failures():
         log.warning("%d images have no embeddings, as they failed. `vild status` lists them.", len(failed))
     source = Distillation(
@@ -126,7 +131,11 @@ def _find_start(init: str | Path | None, proposals: Table | None) -> _Start | No
 
 
 def _student_settings(
-    recipe: str | Path, overrides: Mapping[str, Any] | None, start: _Start | None, table: Table, proposals: Table | None
+    recipe: str | Path,
+    overrides: Mapping[str, Any] | None,
+    start: _Start | None,
+    table: Table,
+    proposals: Table | None,
 ) -> Settings:
     """The recipe, with what earlier stages have already fixed. Refuses a setting that contradicts them."""
     fixed: dict[str, Any] = {"teacher": table.header.origin, "precision": table.header.recipe["precision"]}
@@ -151,7 +160,9 @@ def _student_settings(
     return resolved
 
 
-def _describe(dataset: Dataset, split: Split, settings: Settings, seen: tuple[str, ...] | None, inputs: object) -> RunInfo:
+def _describe(
+    dataset: Dataset, split: Split, settings: Settings, seen: tuple[str, ...] | None, inputs: object
+) -> RunInfo:
     labels = dataset.require_labels().id
     return RunInfo(
         version=version("vild"),
@@ -191,7 +202,9 @@ def _train(
             phases.append(Phase("localiser", student.localiser, settings.localiser, loader, losses))
         if embeddings:
             taught = {entry.key for marker in embeddings.all_markers() for entry in marker.row_groups()}
-            useful = [example for example in examples if len(example.boxes) or example.image.image_key in taught]
+            useful = [
+                example for example in examples if len(example.boxes) or example.image.image_key in taught
+            ]
             loader = Loader(useful, features, targets, settings.heads.batch_size, settings.seed, device)
             losses = partial(head_losses, student.heads, settings=settings)
             phases.append(Phase("heads", student.heads, settings.heads, loader, losses))
@@ -210,7 +223,10 @@ def _initial_student(dataset: Dataset, info: RunInfo, start: _Start | None) -> S
         student.trunk.load_pretrained()
     if source := info.distillation:
         categories = {category.name: category for category in dataset.categories}
-        wanted = [*(categories[name] for name in info.split.base), *(Category(name=word) for word in source.scenery)]
+        wanted = [
+            *(categories[name] for name in info.split.base),
+            *(Category(name=word) for word in source.scenery),
+        ]
         vectors = class_vectors(find_same_teacher(source.teacher_name, source.teacher), wanted)
         student.heads.base_vectors.copy_(vectors[: len(info.split.base)])
         student.heads.scenery_vectors.copy_(vectors[len(info.split.base) :])

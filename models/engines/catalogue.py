@@ -53,10 +53,13 @@ def build_engine(name: str, teacher: Teacher, calibration: Callable[[], Mapping[
     if runtime == "openvino":
         from vild.models.engines.openvino_engines import OpenVinoEngine
 
-        return OpenVinoEngine(teacher, exact=name in EXACT, statistics=calibration() if number == "int8" else None)
+        return OpenVinoEngine(
+            teacher, exact=name in EXACT, statistics=calibration() if number == "int8" else None
+        )
     import torch
 
+    from vild.models.devices import default_device
     from vild.models.engines.torch_engines import DeviceEngine, TorchEngine
 
     kind = DeviceEngine if runtime == "cuda" and name not in EXACT else TorchEngine
-    return kind(teacher, "cuda" if runtime == "cuda" else "cpu", getattr(torch, number))
+    return kind(teacher, default_device(), getattr(torch, number))

@@ -31,7 +31,9 @@ Sample = Callable[[], Cuts | None]
 
 def ranked(teacher: Teacher, precision: Precision) -> dict[str, float]:
     """The engines of a tier with their crops a second, fastest first."""
-    return {name: rate for name, rate in engine_rates(teacher).items() if precision == "fast" or name in EXACT}
+    return {
+        name: rate for name, rate in engine_rates(teacher).items() if precision == "fast" or name in EXACT
+    }
 
 
 def choose_engine(

@@ -16,10 +16,10 @@ class TorchEngine(Engine):
 
     streams = 1  # torch spreads one batch over the cores
 
-    def __init__(self, teacher: Teacher, device: str, dtype: torch.dtype) -> None:
+    def __init__(self, teacher: Teacher, device: torch.device, dtype: torch.dtype) -> None:
         super().__init__(teacher.side, teacher.width)
-        self.batch_size = 256 if device == "cuda" else 32
-        self._device, self._dtype = torch.device(device), dtype
+        self.batch_size = 256 if device.type == "cuda" else 32
+        self._device, self._dtype = device, dtype
         self._tower = image_tower(teacher).to(device)
         self._mean, self._std = (
             255 * torch.tensor(values, device=device).view(3, 1, 1)
@@ -42,7 +42,7 @@ class DeviceEngine(TorchEngine):
 
     streams = 2  # one batch is queued while the other runs
 
-    def __init__(self, teacher: Teacher, device: str, dtype: torch.dtype) -> None:
+    def __init__(self, teacher: Teacher, device: torch.device, dtype: torch.dtype) -> None:
         super().__init__(teacher, device, dtype)
         self.batch_size = 512
 
@@ -53,7 +53,9 @@ class DeviceEngine(TorchEngine):
     def _upload(self, array: np.ndarray) -> Tensor:
         tensor = torch.from_numpy(array)
         # From pageable memory, a copy would wait for all queued work.
-        return (tensor.pin_memory() if self._device.type == "cuda" else tensor).to(self._device, non_blocking=True)
+        return (tensor.pin_memory() if self._device.type == "cuda" else tensor).to(
+            self._device, non_blocking=True
+        )
 
     def join(self, parts: list[Tensor]) -> Tensor:
         return torch.cat([torch.as_tensor(part, device=self._device) for part in parts])

@@ -32,7 +32,7 @@ def cosines(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
 
 def processor() -> str:
-    """The GPU's name, or the CPU's with its family and model, which virtual machines leave out of the name."""
+    """The GPU's name, or the CPU's with its family and model, which cloud CPUs' names leave out."""
     if has_gpu():
         import torch
 
@@ -49,7 +49,12 @@ def engine_rates(teacher: Teacher) -> dict[str, float]:
     """Crops a second of each engine that works here, fastest first. Exact ones agree with open_clip."""
     names = candidates(teacher)
     packages = ["vild", "torch", *(["openvino"] if "openvino-int8" in names else [])]
-    machine = (processor(), cores(), os.environ.get("ONEDNN_MAX_CPU_ISA"), [version(name) for name in packages])
+    machine = (
+        processor(),
+        cores(),
+        os.environ.get("ONEDNN_MAX_CPU_ISA"),
+        [version(name) for name in packages],
+    )
     cache, entry = cache_folder("engines"), f"{fingerprint(machine, names, teacher.identity)}.json"
     if (rates := read_record(cache, entry, _Rates)) is None:
         log.info("Timing the teacher's engines, once for this machine.")
@@ -73,7 +78,11 @@ def _time_all(teacher: Teacher, names: list[str]) -> dict[str, float]:
     for name in filter(supported, names[1:]):
         try:
             rate, vectors = _time(build_engine(name, teacher, calibration), cuts)
-        except (ImportError, RuntimeError, TypeError) as error:  # a kernel or number format that is missing here
+        except (
+            ImportError,
+            RuntimeError,
+            TypeError,
+        ) as error:  # a kernel or number format that is missing here
             log.warning("%s does not work here: %s", name, str(error).strip().splitlines()[-1])
             continue
         if name not in EXACT or cosines(vectors, reference).min() >= EXACT_COSINE:

@@ -41,7 +41,11 @@ class VitGraph:
     """In float, or with the layers that `statistics` names in 8 bits."""
 
     def __init__(
-        self, teacher: Teacher, batch_size: int, statistics: Statistics | None = None, weight_levels: int = 127
+        self,
+        teacher: Teacher,
+        batch_size: int,
+        statistics: Statistics | None = None,
+        weight_levels: int = 127,
     ) -> None:
         self._teacher, self._batch_size = teacher, batch_size
         self._statistics, self._weight_levels = statistics or {}, weight_levels
@@ -52,7 +56,9 @@ class VitGraph:
         with safe_open(teacher.weights, "np") as self._file:
             self._input, x = self._tokens()
             for block in range(self._config["layers"]):
-                x = self._block(x, f"transformer.resblocks.{block}.", last=block == self._config["layers"] - 1)
+                x = self._block(
+                    x, f"transformer.resblocks.{block}.", last=block == self._config["layers"] - 1
+                )
             self._output = op.matmul(self._norm(x, "ln_post"), _floats(self._weight("proj")), False, False)
 
     def model(self) -> Any:
@@ -71,7 +77,10 @@ class VitGraph:
         return self._file.get_tensor(f"visual.{name}").astype(np.float32, copy=False)
 
     def _tokens(self) -> tuple[Node, Node]:
-        mean, std = (np.float32(values) for values in (self._teacher.identity.mean, self._teacher.identity.std))
+        mean, std = (
+            np.array(values, np.float32)
+            for values in (self._teacher.identity.mean, self._teacher.identity.std)
+        )
         kernel = self._weight("conv1.weight").transpose(0, 2, 3, 1)
         positions = self._weight("positional_embedding")
         pixels = op.parameter([self._batch_size, len(positions) - 1, kernel[0].size], np.uint8)
@@ -103,7 +112,9 @@ class VitGraph:
         x = op.add(x, layer(mixed, "attn.out_proj"))
         hidden = layer(self._norm(x, prefix + "ln_2"), "mlp.c_fc")
         quick = self._teacher.identity.config.get("quick_gelu", False)
-        return op.add(x, layer(op.swish(hidden, _floats(1.702)) if quick else op.gelu(hidden, "erf"), "mlp.c_proj"))
+        return op.add(
+            x, layer(op.swish(hidden, _floats(1.702)) if quick else op.gelu(hidden, "erf"), "mlp.c_proj")
+        )
 
     def _heads(self, x: Node) -> Node:
         split = _reshape(x, self._batch_size, -1, self._width // self._head_width, self._head_width)
@@ -129,6 +140,8 @@ class VitGraph:
             rectified=name.endswith("c_proj"),
             weight_levels=self._weight_levels,
         )
-        x = op.fake_quantize(x, _floats(layer.low[None]), _floats(layer.high[None]), _floats(0), _floats(255), 256)
+        x = op.fake_quantize(
+            x, _floats(layer.low[None]), _floats(layer.high[None]), _floats(0), _floats(255), 256
+        )
         weights = op.multiply(op.convert(op.constant(layer.weight), "f32"), _floats(layer.scale))
         return op.add(op.matmul(x, weights, False, True), _floats(layer.bias))

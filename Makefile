@@ -1,0 +1,70 @@
+# A thin front for the `vild` command. Each target runs the stages that it needs first.
+#
+#   make demo
+#   make all DATA=path/to/coco NOVEL=ov-coco
+#
+# DATA is a COCO JSON file, or a folder with train.json and perhaps val.json.
+# SET takes settings, as in SET="heads.epochs=4 seed=1". docs/commands.md has the other variables.
+
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+VILD := $(BIN)/vild
+
+# A value as one word for the shell, whatever it holds. Only make's command line sets an option:
+# the environment often has a NAME or a DATA of its own.
+quote = '$(subst ','\'',$(1))'
+given = $(if $(filter command,$(origin $(1))),$(value $(1)))
+option = $(if $(call given,$(2)),$(1) $(call quote,$(call given,$(2))))
+setting = $(if $(call given,$(2)),$(call quote,$(1)=$(call given,$(2))))
+home = $(if $(filter ~/%,$(firstword $(1))),$(HOME)$(patsubst ~%,%,$(1)),$(1))
+
+SOURCE = $(call quote,$(call home,$(or $(call given,DATA),$(error Name the data, as in: make $@ DATA=path/to/train.json))))
+OPTIONS = $(call option,--images,IMAGES) $(call option,--val,VAL) $(call option,--holdout,HOLDOUT) \
+	$(call option,--novel,NOVEL) $(call option,--recipe,RECIPE) $(call option,--name,NAME) \
+	$(call option,--out,OUT) $(call option,--proposer,PROPOSER) $(call option,--limit,LIMIT) \
+	$(call option,--store,STORE) $(call option,--runner,RUNNER) $(call setting,proposals,M) \
+	$(call setting,teacher,TEACHER) $(call setting,precision,PRECISION) $(call given,SET) $(call given,ARGS)
+
+.PHONY: help install demo all import rpn proposals embed train eval status verify test lint kills bench
+
+help:
+	@sed -n '1,7s/^# \{0,1\}//p' Makefile
+
+.venv/.installed: pyproject.toml constraints.txt
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(PIP) --editable .
+	touch $@
+
+.venv/.installed-dev: .venv/.installed
+	$(PIP) --editable '.[dev]'
+	touch $@
+
+install: .venv/.installed
+
+demo: install
+	$(VILD) demo $(strip $(call option,--out,OUT) $(call option,--store,STORE))
+
+all: eval
+
+import rpn proposals embed train eval: install
+	@$(VILD) run $(SOURCE) --until $@ $(OPTIONS)
+
+status verify: install
+	@$(VILD) $@ $(call option,--store,STORE)
+
+test: .venv/.installed-dev
+	$(BIN)/python -m pytest
+
+# mypy follows the folders' installed names through one link.
+lint: .venv/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	mkdir -p build/src && ln -sfn ../.. build/src/vild
+	MYPYPATH=build/src $(BIN)/mypy $(addprefix -p vild.,schemas models pipeline trainer workflows cli)
+
+kills: .venv/.installed-dev
+	$(BIN)/python -m pytest tests/cli/test_kills.py --kills-per-stage 10
+
+bench: install
+	$(BIN)/python benchmarks/embed.py $(SOURCE) $(call given,ARGS)

@@ -1,0 +1,3 @@
+from vild.cli.main import main
+
+main()

@@ -1,0 +1,61 @@
+"""Options that several commands share, and the step from a command to its function."""
+
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+
+def _key_values(
+    _context: click.Context, _parameter: click.Parameter, words: tuple[str, ...]
+) -> dict[str, str]:
+    for word in words:
+        if "=" not in word:
+            raise click.UsageError(
+                f"{word!r} is not a setting. Write settings as KEY=VALUE, such as heads.epochs=4."
+            )
+    return dict(word.split("=", 1) for word in words)
+
+
+positive = click.IntRange(min=1)
+
+store = click.option("--store", metavar="DIR", help="A folder or fsspec URL.  [default: ./store]")
+as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
+data = click.option("--data", required=True, metavar="NAME", help="An imported dataset.")
+novel = click.option("--novel", metavar="SPLIT", help='Classes to hold out: ov-coco, "a,b,c" or a text file.')
+recipe = click.option("--recipe", metavar="RECIPE", help="lite, or a TOML file of settings.  [default: lite]")
+settings = click.argument("settings", nargs=-1, metavar="[KEY=VALUE]...", callback=_key_values)
+out_run = click.option("--out", required=True, metavar="RUN", help="The run's folder.")
+overwrite = click.option("--overwrite", is_flag=True, help="Replace the run in that folder.")
+runner = click.option("--runner", metavar="NAME", help="Where the Beam jobs run.  [default: local]")
+retry_failed = click.option("--retry-failed", is_flag=True, help="Try the images that failed again.")
+images = click.option("--images", metavar="DIR", help="The COCO file's image folder, if it is not found.")
+limit = click.option("--limit", type=positive, metavar="N", help="Take only the first N images.")
+in_place = click.option("--in-place", is_flag=True, help="Leave the images where they are; copy nothing.")
+proposals = click.option("--proposals", metavar="ID", help="Which proposals table, where there are several.")
+embeddings = click.option(
+    "--embeddings", metavar="ID", help="Which embeddings table, where there are several."
+)
+classes = click.option(
+    "--classes", metavar="NAMES", help='"a,b,c" or a text file.  [default: the dataset\'s]'
+)
+
+
+def call(function: str, options: dict[str, Any]) -> Any:
+    """Run a function of `vild.workflows` and print its result. An option left out keeps its default there."""
+    # Imported here, so that --help needs nothing but click.
+    from vild import workflows
+    from vild.cli import console, reports
+
+    wants_json = options.pop("as_json")
+    with console.reporting():
+        result = getattr(workflows, function)(
+            **{key: value for key, value in options.items() if value is not None}
+        )
+    click.echo(reports.as_json(result) if wants_json else "\n".join(reports.lines(result)))
+    return result
+
+
+def command(name: str) -> Callable[[Callable[..., None]], click.Command]:
+    """A click command that has --json."""
+    return lambda function: as_json(click.command(name)(function))

@@ -1,0 +1,166 @@
+"""Each command's result in words."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from pydantic_core import to_json
+from rich.filesize import decimal
+
+from vild.schemas.progress import duration
+from vild.schemas.records import Failure
+
+MOST_FAILURES = 10
+
+Lines = Iterator[str]
+
+
+def as_json(result: object) -> str:
+    return to_json(result, indent=2).decode()
+
+
+def lines(result: object) -> Lines:
+    # By the class's name: importing the classes would import torch for every command.
+    return _REPORTS[type(result).__name__](result)
+
+
+def _failures(failures: Sequence[Failure], indent: str = "") -> Lines:
+    if failures:
+        yield f"{indent}Failed images: {len(failures):,}"
+    for failure in failures[:MOST_FAILURES]:
+        yield f"{indent}  {failure.key}: {failure.reason}"
+    if len(failures) > MOST_FAILURES:
+        yield f"{indent}  ... --json lists them all."
+
+
+def _imported(r: Any) -> Lines:
+    labels = f"{r.annotations:,} annotations of {r.classes:,} classes" if r.classes else "no labels"
+    yield f"Dataset {r.name}: {r.images:,} images ({r.computed:,} new), {labels}."
+    yield from _failures(r.failures)
+
+
+def _trained(r: Any) -> Lines:
+    yield f"Run {r.path}: {'trained' if r.trained else 'already trained'}."
+
+
+def _mined(r: Any) -> Lines:
+    yield f"Proposals {r.table}: {r.regions:,} regions in {r.images:,} images ({r.computed:,} images new)."
+    yield from _failures(r.failures)
+
+
+def _embedded(r: Any) -> Lines:
+    engines = f" by {', '.join(r.engines)}" if r.computed else ""
+    yield f"Embeddings {r.table}: {r.regions:,} regions, {r.reused:,} reused, {r.computed:,} new{engines}."
+    yield f"  {r.path}"
+    yield from _failures(r.failures)
+
+
+def _estimate(r: Any) -> Lines:
+    time = f"about {duration(r.seconds)} on {r.engine}" if r.new_crops else "no teacher pass"
+    cost = f"{r.new_crops:,} crops, {time}, {decimal(r.disk_bytes)} of disk"
+    yield f"{r.new_regions:,} of {r.regions:,} regions are new: {cost}."
+
+
+def _evaluation(r: Any) -> Lines:
+    yield f"Box AP on {r.images:,} images:"
+    for group, figures in r.bbox.items():
+        if figures["AP"] is not None:
+            yield f"  {group:<5} " + "   ".join(
+                f"{name} {figures[name]:4.1f}" for name in ("AP50", "AP75", "AP")
+            )
+    yield from (f"Warning: {warning}" for warning in r.warnings)
+
+
+def _outcome(r: Any) -> Lines:
+    for stage in filter(None, vars(r).values()):
+        yield from lines(stage)
+    if r.train and not r.imported_val:
+        yield "Not scored: give --val or --holdout."
+
+
+def _demo(r: Any) -> Lines:
+    yield from lines(r.stages)
+    yield f"Picture of detections: {r.picture}"
+
+
+def _boxes(boxes: list[dict[str, Any]]) -> Lines:
+    for found in boxes:
+        yield f"  {found['score']:.2f}  {found['name']}  {[round(side) for side in found['box']]}"
+
+
+def _detected(r: Any) -> Lines:
+    for found in r.images:
+        yield f"{found.image}: {len(found.detections)} found" + (
+            f", drawn in {found.picture}" if found.picture else ""
+        )
+        yield from _boxes(found.detections)
+    yield from _failures(r.failures)
+
+
+def _shown(r: Any) -> Lines:
+    yield f"{r.image}: {len(r.boxes)} boxes from its {r.source}, drawn in {r.picture}"
+    yield from _boxes(r.boxes)
+
+
+def _status(r: Any) -> Lines:
+    yield f"Store {r.store}"
+    groups: dict[str, list[Any]] = {}
+    for table in r.tables:
+        for name in table.datasets or [""]:
+            groups.setdefault(name, []).append(table)
+    for name in sorted(groups, key=lambda name: (not name, name)):
+        yield f"\nDataset {name}" if name else "\nSuperseded, or not yet named (see `vild gc`)"
+        for t in groups[name]:
+            state = (
+                f"{t.shards} shards"
+                if t.finished_shards == t.shards
+                else f"INCOMPLETE, {t.finished_shards}/{t.shards} shards"
+            )
+            yield f"  {t.kind:<10} {t.id}  {t.images:,} images, {t.rows:,} rows, {decimal(t.bytes)}, {state}"
+            seen = (
+                "labels seen: unknown"
+                if t.seen is None
+                else f"labels seen: {len(t.seen)} classes"
+                if t.seen
+                else ""
+            )
+            if notes := "; ".join(filter(None, [t.made_by, ", ".join(t.engines), seen])):
+                yield f"{'':13}{notes}"
+            yield from _failures(t.failures, " " * 13)
+
+
+def _verified(r: Any) -> Lines:
+    yield from (f"{p.kind} {p.table}: {p.problem} ({p.remedy})" for p in r.problems)
+    yield f"Checked {r.shards:,} shards of {r.tables} tables. Problems: {len(r.problems) or 'none'}."
+
+
+def _collected(r: Any) -> Lines:
+    verbs = {"listed": "Would remove", "removed": "Removed", "in use": "Kept, as a running command uses it:"}
+    yield from (f"{verbs[i.state]} {i.kind} {i.table} ({i.what}, {decimal(i.bytes)})" for i in r.items)
+    if not r.items:
+        yield "Nothing to remove."
+    elif r.items[0].state == "listed":
+        yield "Nothing was removed. `vild gc --yes` removes these."
+
+
+def _exported(r: Any) -> Lines:
+    yield f"Wrote {r.images:,} images and {r.regions:,} regions to {r.shards} tars in {r.path}."
+    if r.failed_images:
+        yield f"Left out {r.failed_images:,} failed images. `vild status` lists them."
+
+
+_REPORTS: dict[str, Callable[[Any], Lines]] = {
+    "Imported": _imported,
+    "Trained": _trained,
+    "Mined": _mined,
+    "Embedded": _embedded,
+    "Estimate": _estimate,
+    "Evaluation": _evaluation,
+    "Outcome": _outcome,
+    "Demo": _demo,
+    "Detected": _detected,
+    "Shown": _shown,
+    "Status": _status,
+    "Verified": _verified,
+    "Collected": _collected,
+    "Exported": _exported,
+}

@@ -1,0 +1,123 @@
+"""Commands that make tables and runs."""
+
+from typing import Any
+
+import click
+
+from vild.cli import options
+from vild.cli.options import call, command
+
+
+@command("import")
+@click.argument("source")
+@click.option("--name", required=True, help="The dataset's name in the store.")
+@options.images
+@options.limit
+@options.in_place
+@click.option(
+    "--shard-size", type=options.positive, metavar="N", help="Images in a new shard.  [default: 64]"
+)
+@options.store
+@options.runner
+def import_dataset(**given: Any) -> None:
+    """Bring a COCO JSON file or a folder of images into the store."""
+    call("import_dataset", given)
+
+
+@command("rpn")
+@options.data
+@options.novel
+@options.out_run
+@options.recipe
+@options.overwrite
+@options.store
+@options.settings
+def rpn(**given: Any) -> None:
+    """Train a class-agnostic proposal network on the base labels."""
+    call("rpn", given)
+
+
+@command("proposals")
+@options.data
+@click.option("--proposer", required=True, metavar="P", help="A run, `labels`, or a COCO results JSON file.")
+@click.option(
+    "-m", type=options.positive, metavar="M", help="Boxes an image.  [default: 16 from a run, else all]"
+)
+@options.novel
+@options.retry_failed
+@options.store
+@options.runner
+def proposals(**given: Any) -> None:
+    """Store each image's best boxes."""
+    call("proposals", given)
+
+
+@command("embed")
+@options.data
+@click.option(
+    "--teacher", metavar="T", help="open_clip's MODEL/TAG or a folder.  [default: ViT-B-32-quickgelu/openai]"
+)
+@click.option("--precision", type=click.Choice(["fast", "exact"]), help="exact is float32.  [default: fast]")
+@options.proposals
+@click.option("--dry-run", is_flag=True, help="Only say how many crops are new, and their time and disk.")
+@options.retry_failed
+@options.store
+@options.runner
+def embed(**given: Any) -> None:
+    """Encode the proposals' crops with the teacher, once."""
+    call("embed", given)
+
+
+@command("train")
+@options.data
+@options.novel
+@options.out_run
+@options.recipe
+@click.option("--init", metavar="RUN", help="Take this run's localiser.  [default: the proposals' own]")
+@options.embeddings
+@options.overwrite
+@options.store
+@options.settings
+def train(**given: Any) -> None:
+    """Distil a student from the stored embeddings."""
+    call("train", given)
+
+
+@command("eval")
+@click.argument("run")
+@options.data
+@options.store
+def evaluate(**given: Any) -> None:
+    """Score a run: box AP on novel and base classes."""
+    call("eval", given)
+
+
+@command("run")
+@click.argument("source")
+@options.images
+@click.option("--val", metavar="SOURCE", help="A COCO file to score on.")
+@click.option("--val-images", metavar="DIR", help="Its image folder, if it is not found.")
+@click.option(
+    "--holdout", type=float, metavar="SHARE", help="Score on this share of SOURCE instead, such as 0.1."
+)
+@options.novel
+@options.recipe
+@click.option("--name", help="The dataset's name.  [default: from SOURCE]")
+@click.option("--out", metavar="RUN", help="The student's folder.  [default: runs/NAME]")
+@click.option("--proposer", metavar="P", help="As in `proposals`.  [default: one trained here, then kept]")
+@click.option("--retrain-proposer", is_flag=True, help="Replace the kept proposer. Costs new teacher passes.")
+@options.limit
+@options.in_place
+@click.option("--until", metavar="STAGE", help="Stop after import, rpn, proposals, embed or train.")
+@options.store
+@options.runner
+@options.settings
+def run(**given: Any) -> None:
+    """Run every stage, skipping what is done.
+
+    SOURCE is a COCO JSON file, or a folder with train.json and perhaps val.json.
+    """
+    call("run", given)
+
+
+COMMANDS = (import_dataset, rpn, proposals, embed, train, evaluate, run)

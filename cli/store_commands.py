@@ -1,0 +1,76 @@
+"""Commands that look into a store or tidy it."""
+
+import sys
+from typing import Any
+
+import click
+
+from vild.cli import options
+from vild.cli.options import call, command
+
+one_dataset = click.option("--data", metavar="NAME", help="Only this dataset.")
+
+
+@command("status")
+@one_dataset
+@options.store
+def status(**given: Any) -> None:
+    """List tables with their lineage, progress, size and failed images."""
+    call("status", given)
+
+
+@command("show")
+@click.argument("image", required=False)
+@options.data
+@options.classes
+@click.option("--labels", is_flag=True, help="Draw the labels instead.")
+@options.embeddings
+@options.proposals
+@click.option("--most", type=options.positive, metavar="N", help="Draw the best N regions.  [default: 16]")
+@click.option("--out", metavar="FILE", help="A .png or .jpg file.  [default: named after the image]")
+@options.store
+def show(**given: Any) -> None:
+    """Draw one image's stored boxes with their best class names.
+
+    IMAGE is its path within the dataset, by default the first.
+    """
+    call("show", given)
+
+
+@command("verify")
+@one_dataset
+@options.store
+def verify(**given: Any) -> None:
+    """Name every missing or damaged shard."""
+    if call("verify", given).problems:
+        sys.exit(1)
+
+
+@command("gc")
+@click.option("--yes", is_flag=True, help="Remove what is listed.")
+@click.option("--features", is_flag=True, help="Count stored trunk features too.")
+@options.store
+def gc(**given: Any) -> None:
+    """List what no dataset needs any more, and remove it with --yes."""
+    call("gc", given)
+
+
+@click.group()
+def export() -> None:
+    """Write a dataset's tables for other tools."""
+
+
+@command("webdataset")
+@options.data
+@click.option("--out", required=True, metavar="DIR", help="A new folder.")
+@options.embeddings
+@options.novel
+@options.store
+def webdataset(**given: Any) -> None:
+    """Self-contained tars of images, boxes, embeddings and labels."""
+    call("export_webdataset", given)
+
+
+export.add_command(webdataset)
+
+COMMANDS = (status, show, verify, gc, export)

@@ -1,0 +1,14 @@
+from .all_stages import run as run
+from .demonstration import demo as demo
+from .detecting import detect as detect
+from .exports import export_webdataset as export_webdataset
+from .garbage import gc as gc
+from .inspection import status as status
+from .inspection import verify as verify
+from .pipeline_stages import embed as embed
+from .pipeline_stages import import_dataset as import_dataset
+from .pipeline_stages import proposals as proposals
+from .showing import show as show
+from .trainer_stages import eval as eval
+from .trainer_stages import rpn as rpn
+from .trainer_stages import train as train

@@ -1,0 +1,52 @@
+"""What `vild run` expects to take, before it starts the long stages."""
+
+from rich.filesize import decimal
+
+from vild.models.crops import SCALES
+from vild.models.engines.choice import ranked
+from vild.models.teacher import find_teacher
+from vild.pipeline.embedding import embedding_bytes
+from vild.schemas.dataset import Dataset
+from vild.schemas.progress import duration
+from vild.schemas.settings import Settings
+from vild.schemas.store import Store
+
+# Work on one image at a long side of 504 pixels, in crops of the default teacher's fastest engine.
+# Ratios measured on two CPU cores; with another teacher or on a GPU they are only a rough guide.
+TRUNK_COST = 20
+LOCALISER_STEP_COST = 2.2
+PROPOSING_COST = 4
+HEADS_STEP_COST = 0.4
+FEATURE_BYTES = 1.5e6
+
+
+def forecast(
+    store: Store, dataset: Dataset, scored_images: int, settings: Settings, trains_proposer: bool
+) -> str:
+    """One sentence. Images that the store has any embeddings of count as done."""
+    hashes = [image.sha256 for image in dataset.images()]
+    tables = store.tables("embeddings")
+    done = {
+        entry.sha256 for table in tables for marker in table.markers().values() for entry in marker.entries
+    }
+    if not (new := len(set(hashes) - done)):
+        return "The store has embeddings of all these images. Each stage computes only what it lacks."
+    teacher = find_teacher(settings.teacher)
+    rate = max(ranked(teacher, settings.precision).values())
+    regions, area = new * settings.proposals, (settings.trunk.long_side / 504) ** 2
+    teaching = regions * len(SCALES) / rate
+    work: float = (new + scored_images) * (TRUNK_COST + PROPOSING_COST)
+    for schedule, cost in (
+        (settings.localiser, LOCALISER_STEP_COST * trains_proposer),
+        (settings.heads, HEADS_STEP_COST),
+    ):
+        work += schedule.steps(-(-len(hashes) // schedule.batch_size)) * schedule.batch_size * cost
+    rest = work * area / max(ranked(teacher, "fast").values())
+    features = (new + scored_images) * FEATURE_BYTES * area
+    disk = embedding_bytes(regions, new, teacher.width) + (
+        features if features < settings.feature_cache_gb * 1e9 else 0
+    )
+    return (
+        f"Expect roughly {duration(teaching + rest)} for {new:,} new images, {duration(teaching)} of it for "
+        f"the teacher, and {decimal(int(disk))} more in {store}."
+    )

@@ -1,0 +1,23 @@
+"""Saving pictures where users' own files may stand."""
+
+import io
+from itertools import count
+from pathlib import Path
+
+from PIL import Image
+
+from vild.schemas.errors import VildError
+
+
+def save_new(picture: Image.Image, path: Path) -> Path:
+    """Save as `path`, or as NAME-2 and so on where another picture has that name."""
+    kind = {".jpg": "JPEG", ".jpeg": "JPEG", ".png": "PNG"}.get(path.suffix.lower())
+    if kind is None:
+        raise VildError(f"{path} must end in .jpg or .png.")
+    buffer = io.BytesIO()
+    picture.save(buffer, kind, quality=92)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    names = (path.with_stem(f"{path.stem}-{number}") if number > 1 else path for number in count(1))
+    free = next(name for name in names if not name.exists() or name.read_bytes() == buffer.getvalue())
+    free.write_bytes(buffer.getvalue())
+    return free
