@@ -55,7 +55,6 @@ def reporting() -> Iterator[None]:
     handler = _Notes(console)
     log.addHandler(handler)
     log.setLevel(logging.INFO)
-    log.propagate = False
     token = display.set(_Bar(console) if console.is_interactive else Progress.log)
     try:
         yield

@@ -21,7 +21,10 @@ def resampling_matrices(starts: Tensor, ends: Tensor, length: int, side: int) ->
 
 
 def cut_on_device(image: Tensor, windows: Tensor, side: int, dtype: torch.dtype) -> Tensor:
-    """Cut windows as `crops.cut` does, to within a grey level or two.
+    """Cut windows as `crops.cut` does, to within two grey levels.
+
+    Edges that overshoot black or white can differ more: they are clipped between the two passes, and
+    Pillow 13 takes the vertical pass first for tall windows.
 
     Args:
         image: (H, W, 3) uint8.

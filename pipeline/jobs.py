@@ -1,6 +1,5 @@
 """Running a table's pending shards as a Beam job: create, reshuffle, one DoFn."""
 
-import errno
 import logging
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -8,7 +7,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from vild.schemas.build import Build, Task, Totals
-from vild.schemas.errors import VildError, suggest
+from vild.schemas.errors import VildError, is_disk_full, suggest
 from vild.schemas.progress import Progress
 
 RUNNERS = ("local",)
@@ -46,8 +45,7 @@ def make_shard(element: tuple[Task, Any], work: Work) -> None:
     except VildError:
         raise
     except Exception as error:
-        full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
-        cause = "the disk is full" if full else f"{type(error).__name__}: {error}"
+        cause = "the disk is full" if is_disk_full(error) else f"{type(error).__name__}: {error}"
         raise VildError(
             f"Shard {task.index} of the {task.table} failed: {cause}. "
             "Finished shards are kept; repeat the command to go on."

@@ -187,6 +187,7 @@ def _train(
     if is_done(out, info, overwrite):
         return Trained(str(out), trained=False)
     settings, device = info.settings, default_device()
+    dataset.table.verified_markers()
     targets = RowGroups.of(embeddings) if embeddings else None
     examples = base_examples(dataset, info.split)
     if not (labelled := [example for example in examples if len(example.boxes)]):

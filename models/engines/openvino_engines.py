@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from vild.models.engines.calibration_cards import calibration_cards
 from vild.models.engines.engine import Engine
 from vild.models.engines.openvino_runtime import ov
 from vild.models.engines.vit_graph import Statistics, VitGraph, patches
@@ -12,6 +13,8 @@ from vild.models.teacher import Teacher
 from vild.schemas.threads import cores
 
 BATCH_SIZE = 16
+# In 8 bits, this one layer causes the worst cosines.
+KEPT_IN_FLOAT = "transformer.resblocks.0.mlp.c_proj"
 
 
 def has_bfloat16() -> bool:
@@ -60,7 +63,8 @@ class OpenVinoEngine(Engine):
 
 
 def calibrate(teacher: Teacher, crops: np.ndarray) -> Statistics:
-    """The ranges of each layer's inputs over these (N, side, side, 3) crops."""
+    """The ranges of the inputs of the layers to quantise, over these (N, side, side, 3) crops."""
+    crops = np.concatenate([crops, calibration_cards(teacher.side)])
     model, names = VitGraph(teacher, BATCH_SIZE).statistics_model()
     compiled = _compile(model, "bf16" if has_bfloat16() else "f32", 1)
     tiles = patches(crops, teacher.identity.config["vision_cfg"]["patch_size"])
@@ -70,4 +74,5 @@ def calibrate(teacher: Teacher, crops: np.ndarray) -> Statistics:
     for output, name in enumerate(names):
         least, greatest, mean = np.stack([result[output] for result in results], axis=1)
         statistics[name] = np.stack([least.min(axis=0), greatest.max(axis=0), mean.mean(axis=0)])
+    statistics.pop(KEPT_IN_FLOAT, None)
     return statistics

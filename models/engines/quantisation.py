@@ -6,7 +6,7 @@ import numpy as np
 
 # SmoothQuant's exponent (Xiao et al., 2023): at 1 each input channel fills its 256 levels and the
 # weights take all the imbalance. CLIP's MLPs lose most at the usual 0.5.
-SMOOTHING = 0.8
+SMOOTHING = 0.85
 # Room for inputs beyond those that calibration saw.
 HEADROOM = 1.4
 

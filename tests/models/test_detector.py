@@ -1,0 +1,73 @@
+import math
+import shutil
+
+import numpy as np
+import pytest
+import tiny
+import torch
+
+from vild.models import Detector
+from vild.models.localiser import Localiser
+from vild.models.scoring import Query, ensemble_scores, select
+from vild.schemas.errors import VildError
+
+
+def test_ensemble_scores_worked_out_on_paper():
+    axes = torch.eye(3)  # the rival, a base class and a novel one
+    query = Query(["base", "novel"], axes, axes, torch.tensor([2 / 3, 1 / 3]))
+    text, image = torch.tensor([[1.0, 2, 5]]).log(), torch.tensor([[6.0, 3, 1]]).log()
+    expected = [(2 / 8) ** (2 / 3) * 0.3 ** (1 / 3), (5 / 8) ** (1 / 3) * 0.1 ** (2 / 3)]
+    np.testing.assert_allclose(ensemble_scores(text / 100, image / 100, query, 0.01)[0], expected, rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("one_label", "expected"), [(False, [(0, 0), (1, 1), (2, 1)]), (True, [(0, 0), (2, 1)])]
+)
+def test_selection_suppresses_copies(one_label, expected):
+    boxes = torch.tensor([[0.0, 0, 10, 20], [0, 0, 10, 21], [30, 0, 40, 20]])
+    scores = torch.tensor([[0.9, 0.5], [0.6, 0.8], [0.1, 0.7]])
+    rows, classes = select(boxes, scores, threshold=0.2, most=9, one_label=one_label)
+    assert list(zip(rows.tolist(), classes.tolist(), strict=True)) == expected
+
+
+def test_padding_changes_no_prediction():
+    torch.manual_seed(0)
+    localiser, features, extents = Localiser(6, 8), torch.randn(1, 4, 7, 6), torch.tensor([[7.0, 4]])
+    padded, boxes = torch.nn.functional.pad(features, (0, 0, 0, 2, 0, 3)), torch.tensor([[[4.0, 1, 7, 4]]])
+    dense = localiser.dense(padded, extents)
+    torch.testing.assert_close(dense.boxes[dense.inside], localiser.dense(features, extents).boxes[0])
+    refined = [
+        localiser.refiner(localiser.refiner.project(own), boxes, extents) for own in (features, padded)
+    ]
+    torch.testing.assert_close(*refined)
+
+
+def test_a_run_detects_new_names_without_its_store(project):
+    shutil.rmtree("store")
+    found = Detector.load("runs/toy")("data/val/0501.jpg", classes=["tomato", "Teapot"], threshold=0)
+    assert len(found) == len(found.boxes) > 0
+    assert set(found.names) <= {"tomato", "Teapot"}
+    assert (np.diff(found.scores) <= 0).all()
+    assert found.boxes.min() >= 0
+    assert (found.boxes[:, 2:] <= [100, 150]).all()
+    assert found.plot().size == (100, 150)
+
+
+def test_a_class_scores_the_same_alone_as_among_the_base_classes(finished):
+    detector, image = Detector.load(finished / "runs/toy"), tiny.photo(3)[0]
+    together = detector(image, "tomato, lime", threshold=0)
+    assert math.isclose(
+        detector(image, together.names[0], threshold=0).scores[0], together.scores[0], rel_tol=1e-4
+    )
+
+
+def test_another_teachers_text_encoder_is_refused(finished, tmp_path):
+    detector = Detector.load(finished / "runs/toy", teacher=tiny.make_teacher(tmp_path / "other", seed=1))
+    with pytest.raises(VildError, match="not the teacher"):
+        detector(tiny.photo(0)[0], "teapot")
+
+
+def test_damaged_weights_are_refused(project):
+    tiny.flip_byte(project / "runs/toy/weights.safetensors")
+    with pytest.raises(VildError, match="damaged"):
+        Detector.load("runs/toy")

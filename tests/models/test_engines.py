@@ -1,0 +1,96 @@
+import numpy as np
+import pytest
+import tiny
+from stock import load_model, stock_loop
+
+from vild.models.crops import Cuts, crop_windows, cut, ensemble
+from vild.models.devices import default_device
+from vild.models.engines import choice
+from vild.models.engines.catalogue import EXACT, build_engine, candidates, supported
+from vild.models.teacher import find_teacher
+from vild.schemas.errors import VildError
+from vild.schemas.folder import Folder
+
+IMAGE = tiny.photo(0)[0]
+CORNERS = np.random.default_rng(0).uniform(0, 50, (70, 2))
+BOXES = np.float32(np.hstack([CORNERS, CORNERS + np.array([60, 30])]))
+WINDOWS = crop_windows(BOXES, IMAGE.height, IMAGE.width)
+SAMPLES = [lambda windows=windows: Cuts(IMAGE, windows) for windows in WINDOWS[:64]]
+
+
+def encode(engine):
+    """In groups that straddle batches."""
+    return ensemble(engine.encode(np.split(WINDOWS, [3, 30]), lambda w: Cuts(IMAGE, w.reshape(-1, 4))))
+
+
+def reference(teacher):
+    IMAGE.save("image.png")
+    return stock_loop(load_model(teacher), [("image.png", BOXES)])
+
+
+def test_every_engine_of_this_machine_agrees_with_open_clip(teacher):
+    found, expected = find_teacher(teacher), reference(teacher)
+
+    def calibration():
+        from vild.models.engines.openvino_engines import calibrate
+
+        return calibrate(found, cut(Cuts(IMAGE, WINDOWS[:8, 0]), found.side))
+
+    for name in filter(supported, candidates(found)):
+        least = tiny.cosines(encode(build_engine(name, found, calibration)), expected).min()
+        assert least >= (0.99999 if name in EXACT else 0.995), name
+
+
+def test_the_engine_that_crops_on_the_device_agrees_with_open_clip(teacher):
+    import torch
+
+    from vild.models.engines.torch_engines import DeviceEngine
+
+    engine = DeviceEngine(find_teacher(teacher), default_device(), torch.float32)
+    engine.batch_size = 48
+    assert tiny.cosines(encode(engine), reference(teacher)).min() >= 0.9999
+
+
+def test_another_architecture_runs_on_plain_torch(tmp_path):
+    other = tiny.make_teacher(tmp_path / "other", pool_type="avg")
+    name, engine = choice.choose_engine(find_teacher(other), "exact", SAMPLES, Folder.at("table"))
+    assert name in ("torch-float32", "cuda-float32")
+    assert tiny.cosines(encode(engine), reference(other)).min() >= 0.99999
+
+
+@pytest.fixture
+def int8_is_fastest(teacher, monkeypatch):
+    if "openvino-int8" not in candidates(find_teacher(teacher)):
+        pytest.skip("OpenVINO is not used on this machine")
+    monkeypatch.setattr(choice, "engine_rates", lambda _: {"openvino-int8": 2, "torch-float32": 1})
+
+
+@pytest.mark.usefixtures("int8_is_fastest")
+def test_a_calibration_is_stored_and_an_unfaithful_engine_is_passed_over(teacher):
+    from safetensors.numpy import load, save
+
+    found, folder = find_teacher(teacher), Folder.at("table")
+    assert choice.choose_engine(found, "fast", SAMPLES, folder)[0] == "openvino-int8"
+    narrow = {name: ranges / 50 for name, ranges in load(folder.read(choice.CALIBRATION)).items()}
+    folder.write(choice.CALIBRATION, save(narrow))
+    assert choice.choose_engine(found, "fast", SAMPLES, folder)[0] == "torch-float32"
+
+
+@pytest.mark.usefixtures("int8_is_fastest")
+def test_exact_never_takes_a_faster_engine(teacher):
+    assert (
+        choice.choose_engine(find_teacher(teacher), "exact", SAMPLES, Folder.at("table"))[0]
+        == "torch-float32"
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("ViT-B-32/openai", "Use ViT-B-32-quickgelu/openai"),
+        ("ViT-B32-quickgelu", "Did you mean ViT-B-32-quickgelu"),
+    ],
+)
+def test_a_wrong_teacher_name_is_corrected(name, message):
+    with pytest.raises(VildError, match=message):
+        find_teacher(name)

@@ -1,0 +1,48 @@
+import io
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tiny
+from PIL import Image
+
+from vild.models.images import decode, find_images
+from vild.schemas.errors import UnreadableImageError
+
+
+def saved(image, kind, **options):
+    buffer = io.BytesIO()
+    image.save(buffer, kind, **options)
+    return buffer.getvalue()
+
+
+def test_a_photo_taken_sideways_comes_out_upright():
+    upright, exif = tiny.photo(0)[0], Image.Exif()
+    exif[0x0112] = 6
+    sideways = Image.fromarray(np.rot90(np.asarray(upright)))
+    np.testing.assert_array_equal(decode(saved(sideways, "PNG", exif=exif)), upright)
+
+
+def test_sixteen_bits_are_scaled_and_not_clipped():
+    decoded = decode(saved(Image.fromarray(np.uint16([[0, 257 * 100, 65535]])), "PNG"))
+    assert np.asarray(decoded)[0, :, 1].tolist() == [0, 100, 255]
+
+
+def test_what_is_transparent_becomes_white():
+    assert decode(saved(Image.new("RGBA", (3, 2), (9, 9, 9, 0)), "PNG")).getpixel((0, 0)) == (255, 255, 255)
+
+
+@pytest.mark.parametrize(
+    ("data", "reason"), [(saved(tiny.photo(0)[0], "JPEG")[:2000], "truncated"), (b"", "not an image")]
+)
+def test_an_unreadable_file_has_a_reason(data, reason):
+    with pytest.raises(UnreadableImageError, match=reason):
+        decode(data)
+
+
+def test_a_folder_is_listed_without_litter_or_loops():
+    for name in ("a/x.JPG", "b/x.JPG", "._x.jpg", ".hidden/y.png", "Thumbs.db", "é 1.2.png"):
+        Path("photos", name).parent.mkdir(parents=True, exist_ok=True)
+        Path("photos", name).touch()
+    Path("photos/a/up").symlink_to("..")
+    assert find_images(Path("photos")) == ["a/x.JPG", "b/x.JPG", "é 1.2.png"]

@@ -1,0 +1,46 @@
+"""The store and the run in fixtures/format-1 must open in every release. Never write them again."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from vild import workflows
+from vild.models import Detector
+from vild.models.images import decode
+from vild.schemas.columns import Regions
+from vild.schemas.store import Store
+
+FIXTURE = Path(__file__).parents[1] / "fixtures/format-1"
+EXPECTED = json.loads((FIXTURE / "expected.json").read_text())
+
+
+@pytest.fixture(autouse=True)
+def copy(tmp_path):
+    shutil.copytree(FIXTURE, tmp_path, dirs_exist_ok=True)
+
+
+def test_the_store_opens_whole():
+    assert workflows.verify().problems == []
+    assert {table.kind: table.rows for table in workflows.status().tables} == EXPECTED["rows"]
+    store = Store()
+    dataset = store.dataset("toy")
+    assert dataset.labels()["0001.jpg"].boxes.tolist() == EXPECTED["label_boxes"]
+    table = store.choose("embeddings", dataset)
+    regions = Regions.from_arrow(table.read_by_key(table.marker_at(0))["0001.jpg"])
+    assert regions.embeddings[0].tolist() == EXPECTED["embedding"]
+    assert workflows.export_webdataset("toy", "tars").images == 3
+
+
+def test_its_proposals_are_not_mined_again():
+    assert workflows.proposals("toy", "proposer", m=2).computed == 0
+
+
+def test_the_run_detects_what_it_did():
+    dataset = Store().dataset("toy")
+    found = Detector.load("run")(decode(dataset.read(dataset.images()[1])), ["tomato", "lime"], threshold=0)
+    assert found.names[0] == EXPECTED["detection"]["name"]
+    np.testing.assert_allclose(found.scores[0], EXPECTED["detection"]["score"], atol=0.03)
+    np.testing.assert_allclose(found.boxes[0], EXPECTED["detection"]["box"], atol=4)

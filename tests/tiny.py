@@ -1,0 +1,141 @@
+"""Tiny models and datasets, and ways to compare what was made from them."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pyarrow.parquet as pq
+from PIL import Image, ImageDraw
+
+COLOURS = {"tomato": (220, 30, 30), "lime": (30, 200, 30), "plum": (60, 30, 200)}
+SETTINGS = {
+    "trunk.name": "test_vit",
+    "trunk.pretrained": False,
+    "trunk.blocks": "1",
+    "trunk.long_side": 192,
+    "localiser.width": 8,
+    "localiser.epochs": 0.01,
+    "localiser.min_steps": 4,
+    "localiser.batch_size": 4,
+    "heads.width": 8,
+    "heads.epochs": 0.01,
+    "heads.min_steps": 4,
+    "heads.batch_size": 4,
+}
+
+
+def words(settings):
+    return [f"{key}={value}" for key, value in settings.items()]
+
+
+def make_teacher(folder, seed=0, **vision):
+    import open_clip
+    import torch
+    from safetensors.torch import save_file
+
+    config = {
+        "embed_dim": 16,
+        "quick_gelu": True,
+        "vision_cfg": {"image_size": 32, "layers": 2, "width": 64, "head_width": 16, "patch_size": 8}
+        | vision,
+        "text_cfg": {"context_length": 77, "vocab_size": 49408, "width": 16, "heads": 2, "layers": 1},
+    }
+    torch.manual_seed(seed)
+    weights = open_clip.CLIP(**config).state_dict()
+    folder.mkdir(parents=True, exist_ok=True)
+    # Noise on every weight: fresh biases are 0 and gains 1, which would hide a mistake in either.
+    save_file(
+        {k: v + 0.05 * torch.randn_like(v) for k, v in weights.items()},
+        folder / "open_clip_model.safetensors",
+    )
+    document = {"model_cfg": config, "preprocess_cfg": {"mean": [0.5, 0.4, 0.3], "std": [0.2, 0.3, 0.25]}}
+    (folder / "open_clip_config.json").write_text(json.dumps(document))
+    return str(folder)
+
+
+def photo(seed):
+    """Noise with a coloured block of each class, never square. Returns the image and {name: xywh}."""
+    random = np.random.default_rng(seed)
+    height, width = ((96, 160), (150, 100))[seed % 2]
+    image = Image.fromarray(random.integers(90, 170, (height, width, 3), np.uint8))
+    boxes = {}
+    for name, colour in COLOURS.items():
+        w, h = random.integers(24, 44, 2).tolist()
+        x, y = int(random.integers(width - w)), int(random.integers(height - h))
+        ImageDraw.Draw(image).rectangle((x, y, x + w - 1, y + h - 1), fill=colour)
+        boxes[name] = [x, y, w, h]
+    return image, boxes
+
+
+def make_coco(folder, count, split="train", first=0):
+    (folder / split).mkdir(parents=True, exist_ok=True)
+    images, annotations = [], []
+    for seed in range(first, first + count):
+        image, boxes = photo(seed)
+        image.save(folder / split / f"{seed:04d}.jpg")
+        images.append(
+            {"id": seed, "file_name": f"{seed:04d}.jpg", "width": image.width, "height": image.height}
+        )
+        annotations += [
+            {"image_id": seed, "category_id": k, "bbox": box} for k, box in enumerate(boxes.values(), 1)
+        ]
+    categories = [{"id": k, "name": name} for k, name in enumerate(COLOURS, 1)]
+    path = folder / f"{split}.json"
+    path.write_text(json.dumps({"images": images, "annotations": annotations, "categories": categories}))
+    return path
+
+
+def edit_json(path, change):
+    document = json.loads(path.read_text())
+    change(document)
+    path.write_text(json.dumps(document))
+
+
+def flip_byte(path):
+    data = bytearray(path.read_bytes())
+    data[len(data) // 2] ^= 1
+    path.write_bytes(data)
+
+
+def shards(path):
+    return sorted(Path(path).glob("*.parquet"))
+
+
+def vectors(path):
+    return np.array(pq.read_table(path)["embedding"].to_pylist(), np.float32)
+
+
+def cosines(a, b):
+    return (a * b).sum(axis=1) / np.linalg.norm(a, axis=1) / np.linalg.norm(b, axis=1)
+
+
+def assert_equal_tables(a, b):
+    columns = ["image_key", "box"]
+    assert pq.read_table(a, columns=columns).to_pylist() == pq.read_table(b, columns=columns).to_pylist()
+    assert cosines(vectors(a), vectors(b)).min() >= 0.9999
+
+
+def start(*arguments, before="", **options):
+    """The command in a process of its own, after the Python code `before`."""
+    code = f"{before}\nfrom vild.cli.main import main\nmain()"
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    return subprocess.Popen([sys.executable, "-c", code, *map(os.fspath, arguments)], **pipes | options)
+
+
+def vild(*arguments, **options):
+    process = start(*arguments, **options)
+    stdout, stderr = process.communicate(timeout=300)
+    return subprocess.CompletedProcess(arguments, process.returncode, stdout, stderr)
+
+
+def wait_for(condition, process):
+    """Poll until `condition` holds. Fails where the process ends first."""
+    deadline = time.monotonic() + 200
+    while not condition():
+        assert process.poll() is None, process.communicate()
+        assert time.monotonic() < deadline
+        time.sleep(0.003)

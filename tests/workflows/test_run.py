@@ -1,0 +1,69 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tiny
+from faster_coco_eval.core import mask as rle
+
+from vild.schemas.errors import VildError
+from vild.schemas.store import Store
+from vild.workflows import detect, run
+from vild.workflows.scenes import BASE, NOVEL, write_scenes
+
+
+@pytest.fixture
+def settings(teacher):
+    return tiny.SETTINGS | {"teacher": teacher, "proposals": 8}
+
+
+def test_a_second_run_writes_nothing(project, settings):
+    def files():
+        return {path: path.stat().st_mtime_ns for path in project.rglob("*") if path.is_file()}
+
+    before = files()
+    assert run("data", name="toy", novel="plum", settings=settings).eval.images == 4
+    assert files() == before
+
+
+def test_a_proposer_that_saw_a_novel_class_is_refused_until_retrained(project, settings):
+    with pytest.raises(VildError, match=r"trained on lime.*--retrain-proposer"):
+        run("data", name="toy", novel="lime", settings=settings)
+    outcome = run("data", name="toy", novel="lime", settings=settings, retrain_proposer=True)
+    assert (outcome.rpn.trained, outcome.train.path, outcome.eval.novel_seen) == (True, "runs/toy-2", [])
+
+
+def test_held_out_images_stay_held_out_as_the_dataset_grows(tmp_path):
+    def sides(count):
+        run(tiny.make_coco(tmp_path / "data", count), name="toy", holdout=0.3, until="import")
+        return [{image.image_key for image in Store().dataset(name).images()} for name in ("toy", "toy-val")]
+
+    (train, val), (later_train, later_val) = sides(20), sides(40)
+    assert (len(train | val), train & val) == (20, set())
+    assert train < later_train
+    assert val < later_val
+
+
+def test_detect_goes_past_a_bad_file_and_replaces_no_photo(project):
+    Path("data/val/bad.jpg").write_text("no image")
+    before = Path("data/val/0500.jpg").read_bytes()
+    result = detect("data/val", "runs/toy", classes="tomato", threshold=0, out="data/val")
+    assert [failure.key for failure in result.failures] == ["data/val/bad.jpg"]
+    assert result.images[0].picture == "data/val/0500-2.jpg"
+    assert Path("data/val/0500.jpg").read_bytes() == before
+
+
+def test_the_demos_scenes_have_exact_masks_overlap_and_a_range_of_sizes():
+    assert len(BASE | NOVEL) >= 20
+    assert len(NOVEL) >= 5
+    write_scenes(Path("scenes"), "train", 6, seed=0)
+    annotations = json.loads(Path("scenes/train.json").read_text())["annotations"]
+    for annotation in annotations:
+        rows, columns = np.nonzero(rle.decode(annotation["segmentation"]))
+        assert annotation["bbox"] == [columns.min(), rows.min(), np.ptp(columns) + 1, np.ptp(rows) + 1]
+    areas = [annotation["area"] for annotation in annotations]
+    assert max(areas) > 10 * min(areas)
+    scenes = [[a for a in annotations if a["image_id"] == number] for number in range(6)]
+    assert all(sum(rle.decode(a["segmentation"]) for a in own).max() == 1 for own in scenes)
+    boxes = [np.array([a["bbox"] for a in own]) for own in scenes]
+    assert any(np.triu(rle.iou(own, own, [0] * len(own)), 1).any() for own in boxes)
