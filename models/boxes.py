@@ -6,6 +6,7 @@ P points, R regions, G true boxes, K classes, D the teacher's width. Boxes are x
 
 import torch
 from torch import Tensor
+from torchvision.ops import box_iou, nms
 
 
 def centres(boxes: Tensor) -> Tensor:
@@ -45,6 +46,19 @@ def paired_iou(a: Tensor, b: Tensor) -> Tensor:
     overlap = (torch.minimum(a[..., 2:], b[..., 2:]) - torch.maximum(a[..., :2], b[..., :2])).clamp(min=0)
     shared = overlap.prod(dim=-1)
     return shared / (sizes(a).prod(dim=-1) + sizes(b).prod(dim=-1) - shared).clamp(min=1e-9)
+
+
+def distinct_first(boxes: Tensor, scores: Tensor, iou: float, count: int) -> tuple[Tensor, int]:
+    """Positions of `count` boxes, and how many of them survive NMS at `iou`.
+
+    Survivors come first, best first. Where they are too few, as in a close-up of one object, the
+    boxes that overlap them least follow. A smaller `count` gives a prefix.
+    """
+    kept = nms(boxes, scores, iou)[:count]
+    if len(kept) == count:
+        return kept, count
+    overlap = box_iou(boxes, boxes[kept]).amax(dim=1).index_fill(0, kept, torch.inf)
+    return torch.cat([kept, overlap.argsort(stable=True)[: min(count, len(boxes)) - len(kept)]]), len(kept)
 
 
 def bin_weights(boxes: Tensor, bins: int, height: int, width: int) -> tuple[Tensor, Tensor]:

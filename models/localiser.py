@@ -5,9 +5,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import gelu, normalize
-from torchvision.ops import nms
 
-from vild.models.boxes import bin_weights, box_means, clipped, scaled, shifted, sizes
+from vild.models.boxes import bin_weights, box_means, clipped, distinct_first, scaled, shifted, sizes
 from vild.models.devices import full_precision
 
 POINTS_PER_TOKEN = 2  # along each axis
@@ -132,9 +131,8 @@ class Localiser(nn.Module):
         scores = (
             dense.foreground.sigmoid() ** 0.15 * dense.iou.sigmoid() * dense.centredness.sigmoid() ** 0.5
         )[0]
-        best = scores.argsort(descending=True, stable=True)[: 8 * CANDIDATES]
-        boxes, scores = clipped(dense.boxes[0, best], extents), scores[best]
-        kept = nms(boxes, scores, 0.65)[:CANDIDATES]
+        boxes = clipped(dense.boxes[0], extents)
+        kept, _ = distinct_first(boxes, scores, 0.65, CANDIDATES)
         boxes, tokens = boxes[None, kept], self.refiner.project(features)
         for _ in range(2):
             boxes, iou = self.refiner(tokens, boxes, extents)

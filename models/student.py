@@ -3,9 +3,8 @@
 import torch
 from safetensors.torch import load
 from torch import Tensor, nn
-from torchvision.ops import nms
 
-from vild.models.boxes import clipped, rescaled
+from vild.models.boxes import clipped, distinct_first, rescaled
 from vild.models.devices import default_device, mixed_precision
 from vild.models.heads import Heads, region_features
 from vild.models.localiser import Localiser
@@ -48,9 +47,10 @@ class Student(nn.Module):
             return self.localiser.propose(*self._batch_of_one(features))
 
     def propose(self, features: Tensor, size: tuple[int, int], most: int) -> Regions:
-        """The best distinct boxes, in pixels of an image of `size` (height, width)."""
+        """The best boxes in pixels of an image of `size`. Those that only make up the number score 0."""
         boxes, objectness = self.candidates(features)
-        kept = nms(boxes, objectness, 0.5)[:most]
+        kept, distinct = distinct_first(boxes, objectness, 0.5, most)
+        objectness[kept[distinct:]] = 0
         return Regions(to_pixels(boxes[kept], features, size).cpu().numpy(), objectness[kept].cpu().numpy())
 
     @torch.no_grad()
