@@ -37,7 +37,8 @@ from vild.workflows import import_dataset, proposals
 COMMAND = """
 import atexit, sys
 from vild.cli.main import main
-atexit.register(lambda: print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0], file=sys.stderr))
+peak = lambda: open("/proc/self/status").read().split("VmHWM:")[1].split()[0]
+atexit.register(lambda: print(peak(), file=sys.stderr))
 main()
 """
 
@@ -204,9 +205,8 @@ def main() -> None:
                 f"{row['peak']:.1f}" if "peak" in row else "",
             ]
             print(f"| {' | '.join(cells)} |")
-        print(
-            "\n| Cosine with the stock loop | Regions | Mean | First percentile | Least |\n|---|---|---|---|---|"
-        )
+        print("\n| Cosine with the stock loop | Regions | Mean | First percentile | Least |")
+        print("|---|---|---|---|---|")
         for label, row, left_out in (("fast", cached, sampled_keys(work / "cached")), ("exact", exact, [])):
             found = cosines(row["path"], few, stock["vectors"], left_out)
             figures = (found.mean(), np.percentile(found, 1), found.min())

@@ -116,13 +116,8 @@ def _status(r: Any) -> Lines:
                 else f"INCOMPLETE, {t.finished_shards}/{t.shards} shards"
             )
             yield f"  {t.kind:<10} {t.id}  {t.images:,} images, {t.rows:,} rows, {decimal(t.bytes)}, {state}"
-            seen = (
-                "labels seen: unknown"
-                if t.seen is None
-                else f"labels seen: {len(t.seen)} classes"
-                if t.seen
-                else ""
-            )
+            seen = f"saw labels of {len(t.seen.classes)} classes" if t.seen.classes else ""
+            seen = "labels seen: unknown" if t.seen.unknown else seen
             if notes := "; ".join(filter(None, [t.made_by, ", ".join(t.engines), seen])):
                 yield f"{'':13}{notes}"
             yield from _failures(t.failures, " " * 13)

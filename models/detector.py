@@ -50,7 +50,10 @@ class Detector:
         split = self.info.split
         names = read_names(classes) if classes is not None else [*split.base, *split.novel]
         if self._last_query is None or self._last_query.names != names:
-            self._last_query = self.query([Category(name=name) for name in names])
+            synonyms = {normalise(category.name): category.synonyms for category in self.info.categories}
+            self._last_query = self.query(
+                [Category(name=n, synonyms=synonyms.get(normalise(n), ())) for n in names]
+            )
         image = _upright(image)
         features = self.student.trunk(self.student.trunk.pixels(image))
         size = (image.height, image.width)

@@ -56,8 +56,7 @@ class Trunk(nn.Module):
         digest = hashlib.sha256()
         for _, value in sorted(self.state_dict().items()):
             digest.update(value.cpu().contiguous().numpy().data)
-        settings = self.settings.model_dump(mode="json", exclude={"pretrained"})
-        return settings | {"sha256": digest.hexdigest(), "decoder": DECODER_VERSION}
+        return self.settings.identity() | {"sha256": digest.hexdigest(), "decoder": DECODER_VERSION}
 
     def grid(self, height: int, width: int) -> tuple[int, int]:
         """Rows and columns of tokens. The image is stretched a little to fill them."""

@@ -42,6 +42,7 @@ def import_dataset(
     in_place: bool = False,
     shard_size: int = SHARD_SIZE,
     only: Callable[[str], bool] | None = None,
+    replace_unrelated: bool = True,
     store: str | Path = DEFAULT_STORE,
     runner: str = "local",
 ) -> Imported:
@@ -52,6 +53,7 @@ def import_dataset(
         limit: take only the first images.
         in_place: leave the images where they are.
         only: take only the image keys that this accepts.
+        replace_unrelated: whether the name may be taken from a dataset that has none of these images.
     """
     check_runner(runner)
     require_positive(limit=limit, shard_size=shard_size)
@@ -67,6 +69,10 @@ def import_dataset(
         for file in ahead(partial(inspect, read.root), keys, min(2 * cores(), 16)):
             files[file.key] = file
             progress.advance()
+    if previous and not replace_unrelated and previous.hashes().isdisjoint(f.sha256 for f in files.values()):
+        raise VildError(
+            f"The store already has a dataset {name}, with other images. Give this one its own --name."
+        )
     shards = [[files[key] for key in shard] for shard in _arrange(list(files), previous, shard_size)]
     inputs = [[(file.key, file.sha256, file.fault) for file in shard] for shard in shards]
     recipe = {"in_place": in_place, "decoder": DECODER_VERSION}

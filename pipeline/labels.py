@@ -1,6 +1,5 @@
 """Writing a source's annotations as a labels table."""
 
-import json
 from typing import Any
 
 import pyarrow as pa
@@ -74,7 +73,7 @@ def _rows(source: Source, image: ImageRecord) -> list[dict[str, Any]]:
             "category": source.categories[annotation.category_id].name,
             "crowd": bool(annotation.iscrowd),
             "area": annotation.area or (box[2] - box[0]) * (box[3] - box[1]),
-            "segmentation": json.dumps(annotation.segmentation) if annotation.segmentation else None,
+            "segmentation": annotation.segmentation,
         }
         for annotation in source.annotations.get(image.image_key, ())
         if (box := clip_xywh(annotation.bbox, image))

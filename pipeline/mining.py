@@ -14,7 +14,7 @@ from vild.schemas.dataset import Dataset, ImageRecord
 from vild.schemas.errors import UnreadableImageError, VildError, require_positive
 from vild.schemas.fingerprints import fingerprint
 from vild.schemas.names import Names
-from vild.schemas.records import Failure, Marker
+from vild.schemas.records import Failure, Marker, Seen
 from vild.schemas.region_shards import publish_regions
 from vild.schemas.row_groups import RowGroups
 from vild.schemas.runs import RUN_INFO, WEIGHTS, RunInfo, read_run, read_weights
@@ -67,11 +67,11 @@ def proposals(
     if proposer == "labels":
         split = resolve_split(novel, dataset.categories)
         table, totals = _store_given(
-            opened, dataset, boxes_from_labels(dataset, split, m), "labels", m, split.base
+            opened, dataset, boxes_from_labels(dataset, split, m), "labels", m, Seen(classes=split.base)
         )
     elif (path := Path(proposer)).is_file():
         table, totals = _store_given(
-            opened, dataset, boxes_from_results(dataset, path, m), path.name, m, None
+            opened, dataset, boxes_from_results(dataset, path, m), path.name, m, Seen(unknown=True)
         )
     elif path.exists() or "://" in str(proposer):
         table, totals = _mine(opened, dataset, proposer, m or Settings().proposals, retry_failed)
@@ -92,7 +92,7 @@ def _store_given(
     boxes: dict[str, Regions],
     origin: str,
     most: int | None,
-    seen: tuple[str, ...] | None,
+    seen: Seen,
 ) -> tuple[Table, Totals]:
     images = contents(dataset)
     shards = [{key: boxes[key] for key, _ in shard if key in boxes} for shard in images]
@@ -121,10 +121,9 @@ def _mine(
     store: Store, dataset: Dataset, run: str | Path, most: int, retry_failed: bool
 ) -> tuple[Table, Totals]:
     info = read_run(run)
-    trunk = info.settings.trunk
     recipe = {
         "proposer": info.weights_sha256,
-        "trunk": trunk.model_dump(mode="json"),
+        "trunk": info.settings.trunk.identity(),
         "version": PROPOSER_VERSION,
         "most": most,
     }

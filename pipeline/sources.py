@@ -32,10 +32,10 @@ class CocoImage(BaseModel):
 class CocoAnnotation(BaseModel):
     image_id: Id
     category_id: Id
-    bbox: XYWH
+    bbox: Annotated[XYWH, BeforeValidator(lambda box: box or (0, 0, 0, 0))]  # some tools write [] for none
     iscrowd: bool | None = False
     area: FiniteFloat | None = None
-    segmentation: Any = None
+    segmentation: str | None = None  # as JSON
 
 
 class CocoCategory(BaseModel):
@@ -75,11 +75,18 @@ def read_source(source: Path, images: Path | None, store_path: str) -> Source:
 
 def read_json(path: Path, shape: type[T], what: str) -> T:
     try:
-        return TypeAdapter(shape).validate_python(json.loads(path.read_bytes()))
+        return TypeAdapter(shape).validate_python(json.loads(path.read_bytes(), object_hook=_pack_masks))
     except ValidationError as error:
         raise VildError(f"{path} is not {what}: {first_problem(error)}.") from None
     except ValueError as error:
         raise VildError(f"{path} is not {what}: it is not valid JSON ({error}).") from None
+
+
+def _pack_masks(fields: dict[str, Any]) -> dict[str, Any]:
+    """Back to text as soon as it is parsed: a polygon's floats take five times the memory."""
+    if "segmentation" in fields:
+        fields["segmentation"] = json.dumps(fields["segmentation"]) if fields["segmentation"] else None
+    return fields
 
 
 def _read_coco(path: Path, root: Path | None) -> Source:
@@ -129,6 +136,7 @@ def _image_folder(path: Path, given: Path | None, keys: list[str]) -> Path:
     if not found[best]:
         where = f"in {given}" if given else f"beside {path}"
         raise VildError(
-            f"Cannot find {keys[0]} or the other images {where}. Name their folder with --images DIR."
+            f"Cannot find {keys[0]} or the other images {where}. "
+            "Name their folder with --images DIR (--val-images for the file of --val)."
         )
     return best.resolve()

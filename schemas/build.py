@@ -12,7 +12,7 @@ import pyarrow as pa
 from vild.schemas.dataset import Dataset
 from vild.schemas.errors import VildError
 from vild.schemas.fingerprints import checksum, fingerprint
-from vild.schemas.records import Entry, Failure, File, Header, Kind, Marker
+from vild.schemas.records import Entry, Failure, File, Header, Kind, Marker, Seen
 from vild.schemas.row_groups import RowGroups
 from vild.schemas.store import Store
 from vild.schemas.table import HEADER, MANIFEST, Table, marker_name, read_record, shard_path
@@ -31,7 +31,10 @@ class Task:
 
     def earlier(self) -> RowGroups:
         """What the sources hold by now."""
-        markers = ((table, table.marker(index)) for table, index in self.sources)
+        markers = (
+            (table, table.marker_at(index) if table.finished else table.marker(index))
+            for table, index in self.sources
+        )
         return RowGroups((table, marker) for table, marker in markers if marker)
 
     def publish(
@@ -66,7 +69,7 @@ def header_for(
     *,
     dataset: Dataset | None = None,
     parent: Table | None = None,
-    seen: tuple[str, ...] | None = (),
+    seen: Seen = Seen(),  # noqa: B008 (it is frozen)
     content: object = None,
     origin: str = "",
 ) -> Header:
@@ -109,14 +112,14 @@ class Build:
         files = [
             File(path=name, size=len(data), sha256=checksum(data)) for name, data in self._attachments.items()
         ]
-        existing = store.table(header.kind, header.id)
+        store.hold(header.id)
         header = header.but(attachments=tuple(files))
         self.table = Table(store.table_folder(header.kind, header.id), header)
         self.writer = uuid.uuid4().hex[:16]
 
-        found = existing.markers() if existing else {}
+        found = self.table.markers()
         self._sound = {index: marker for index, marker in found.items() if self.table.intact(marker)}
-        self._unsound = set(self.table.marked()) - set(self._sound) if existing else set()
+        self._unsound = set(self.table.marked()) - set(self._sound)
         identities = [fingerprint(header.kind, header.recipe, shard) for shard in inputs]
         pending = [
             index

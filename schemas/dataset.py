@@ -15,6 +15,7 @@ from vild.schemas.records import Category, LabelIndex, Marker
 from vild.schemas.table import Table
 
 LABEL_INDEX = "index.json"
+_MEND = "Run `vild import` again, or put the file back and give --retry-failed."
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,9 +79,9 @@ class Dataset:
         try:
             data = path.read_bytes()
         except OSError as error:
-            raise UnreadableImageError(f"{path}: {error.strerror}. Run `vild import` again.") from error
+            raise UnreadableImageError(f"{path}: {error.strerror}. {_MEND}") from error
         if checksum(data) != image.sha256:
-            raise UnreadableImageError(f"{path} has changed since it was imported. Run `vild import` again.")
+            raise UnreadableImageError(f"{path} has changed since it was imported. {_MEND}")
         return data
 
     def require_labels(self) -> Table:
@@ -93,7 +94,7 @@ class Dataset:
 
     @cached_property
     def label_index(self) -> LabelIndex:
-        return LabelIndex.model_validate_json(self.require_labels().attachment(LABEL_INDEX) or b"")
+        return LabelIndex.from_bytes(self.require_labels().attachment(LABEL_INDEX) or b"")
 
     @property
     def categories(self) -> tuple[Category, ...]:

@@ -16,7 +16,7 @@ from fsspec.implementations.local import LocalFileSystem
 
 from vild.schemas.errors import VildError
 
-SCRATCH = "tmp"
+SCRATCH = ".vild-tmp"
 
 
 @dataclass(frozen=True)

@@ -25,11 +25,13 @@ def read_names(names: Names) -> list[str]:
         if path.suffix.lower() in (".json", ".csv", ".yaml", ".yml"):
             raise VildError(f"{path} is not a plain list. Give a text file with one class name a line.")
         try:
-            names = path.read_text(encoding="utf-8-sig").splitlines()
+            text = path.read_text(encoding="utf-8-sig").strip()
         except FileNotFoundError:
             raise VildError(f"{path} does not exist. Give a text file with one class name a line.") from None
         except UnicodeError:
             raise VildError(f"{path} is not UTF-8 text. Save it as UTF-8, one class name a line.") from None
+        lines = text.splitlines()
+        names = lines if len(lines) > 1 else text.split(",")
     elif isinstance(names, str):
         names = names.split(",")
     distinct: dict[str, str] = {}

@@ -3,8 +3,10 @@
 from typing import Any, Literal, Self, get_args
 
 from pydantic import BaseModel, ConfigDict, field_validator
+from pydantic_core import from_json, to_json
 
 from vild.schemas.errors import VildError
+from vild.schemas.fingerprints import fingerprint
 
 FORMAT = 1
 
@@ -17,7 +19,17 @@ class Record(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     def to_bytes(self) -> bytes:
-        return self.model_dump_json(indent=1).encode()
+        """JSON with a checksum of itself."""
+        fields = self.model_dump(mode="json")
+        return to_json(fields | {"checksum": fingerprint(fields)}, indent=1)
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> Self:
+        """Raises ValueError on a damaged document."""
+        fields = from_json(data)
+        if not isinstance(fields, dict) or fields.pop("checksum", None) != fingerprint(fields):
+            raise ValueError("the document does not match its checksum")
+        return cls.model_validate(fields)
 
     def but(self, **changes: Any) -> Self:
         return self.model_copy(update=changes)
@@ -81,6 +93,18 @@ class Marker(Record):
         return [entry for entry in self.entries if entry.rows]
 
 
+class Seen(Record):
+    """The classes whose labels shaped a table or a run."""
+
+    classes: tuple[str, ...] = ()
+    unknown: bool = False  # others may have too, as with another detector's boxes
+
+    def __or__(self, other: "Seen") -> "Seen":
+        return Seen(
+            classes=tuple(sorted({*self.classes, *other.classes})), unknown=self.unknown or other.unknown
+        )
+
+
 class Header(Versioned):
     """What a table is, known before its first shard."""
 
@@ -90,7 +114,7 @@ class Header(Versioned):
     recipe: dict[str, Any]  # every setting that changes the meaning of the values
     dataset: str | None = None
     parent: str | None = None
-    seen: tuple[str, ...] | None = ()  # classes whose labels shaped it; None where unknown
+    seen: Seen = Seen()
     origin: str = ""  # the name or path that the user gave; no part of any identity
     attachments: tuple[File, ...] = ()
 

@@ -27,6 +27,9 @@ class RowGroups:
         """The whole of a table, verified."""
         return cls((table, marker) for marker in table.verified_markers())
 
+    def __contains__(self, sha256: str) -> bool:
+        return sha256 in self._places
+
     def all(
         self, sha256: str, key: str | None = None, columns: list[str] | None = None
     ) -> Iterator[pa.Table]:

@@ -5,7 +5,7 @@ from pathlib import Path
 from vild.schemas.errors import VildError
 from vild.schemas.fingerprints import checksum
 from vild.schemas.folder import Folder
-from vild.schemas.records import Record, TeacherIdentity, Versioned
+from vild.schemas.records import Category, Record, Seen, TeacherIdentity, Versioned
 from vild.schemas.settings import Settings
 from vild.schemas.splits import Split
 from vild.schemas.table import read_record
@@ -27,14 +27,23 @@ class Distillation(Record):
 
 class RunInfo(Versioned):
     version: str  # of the package
-    inputs: str  # fingerprint of all that decides the weights
+    inputs: str  # fingerprint of the tables, the split and the run that it started from
     settings: Settings
     dataset: str
     labels: str
+    trained_on: tuple[str, ...]  # its dataset table, and those of the runs that it started from
+    categories: tuple[Category, ...]
     split: Split
-    seen: tuple[str, ...] | None  # classes whose labels shaped it; None where unknown
+    seen: Seen
     distillation: Distillation | None = None  # None for a proposal network
     weights_sha256: str | None = None  # None until training has finished
+
+    def same_training(self, other: "RunInfo") -> bool:
+        # By value, not by fingerprint: a setting that a later release adds is read with its default.
+        sections = ["seed", "trunk", "localiser", *(["heads", "scoring"] if self.distillation else [])]
+        return self.inputs == other.inputs and all(
+            getattr(self.settings, name) == getattr(other.settings, name) for name in sections
+        )
 
 
 def peek_run(run: str | Path) -> RunInfo | None:

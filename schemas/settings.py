@@ -41,6 +41,10 @@ class TrunkSettings(Section):
     )  # counted from 1; outputs are joined
     long_side: int = Field(default=504, ge=32, le=2048)  # pixels
 
+    def identity(self) -> dict[str, Any]:
+        """What decides the features beside the weights. Listed, so that a new field renames no table."""
+        return self.model_dump(mode="json", include={"name", "blocks", "long_side"})
+
 
 class Schedule(Section):
     epochs: PositiveFloat

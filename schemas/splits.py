@@ -6,7 +6,7 @@ from importlib.resources import files
 
 from vild.schemas.errors import VildError, suggest
 from vild.schemas.names import Names, normalise, read_names
-from vild.schemas.records import Category, Record
+from vild.schemas.records import Category, Record, Seen
 
 
 class Split(Record):
@@ -40,9 +40,7 @@ def resolve_split(novel: Names | None, categories: Sequence[Category]) -> Split:
     return split
 
 
-def leaked(novel: Iterable[str], seen: Iterable[str] | None) -> list[str] | None:
-    """The novel classes whose labels were seen. None where that is unknown."""
-    if seen is None:
-        return None
-    keys = {normalise(name) for name in seen}
+def leaked(novel: Iterable[str], seen: Seen) -> list[str]:
+    """The novel classes whose labels are known to have been seen."""
+    keys = {normalise(name) for name in seen.classes}
     return [name for name in novel if normalise(name) in keys]

@@ -7,7 +7,6 @@ from typing import TypeVar
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-from pydantic import ValidationError
 
 from vild.schemas.errors import VildError
 from vild.schemas.fingerprints import checksum, file_checksum
@@ -35,8 +34,8 @@ R = TypeVar("R", bound=Record)
 def read_record(folder: Folder, name: str, record: type[R]) -> R | None:
     """None for a document that is absent or damaged: rerunning the stage writes it again."""
     try:
-        return record.model_validate_json(folder.read(name))
-    except (FileNotFoundError, ValidationError):
+        return record.from_bytes(folder.read(name))
+    except (FileNotFoundError, NotADirectoryError, ValueError):
         return None
 
 
@@ -87,6 +86,10 @@ class Table:
         if len(markers) < self.header.shards:
             raise self.needs_rerun(f"is incomplete: it has {len(markers)} of {self.header.shards} shards")
         return [markers[index] for index in range(self.header.shards)]
+
+    def hashes(self) -> set[str]:
+        """Of the images in its finished shards."""
+        return {entry.sha256 for marker in self.markers().values() for entry in marker.entries}
 
     def failures(self) -> list[Failure]:
         return [failure for marker in self.markers().values() for failure in marker.failed]

@@ -7,7 +7,8 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 FORBIDDEN = {
-    "schemas": "vild.models vild.pipeline vild.trainer vild.workflows vild.cli apache_beam torch torchvision webdataset",
+    "schemas": "vild.models vild.pipeline vild.trainer vild.workflows vild.cli "
+    "apache_beam torch torchvision webdataset",
     "models": "vild.pipeline vild.trainer vild.workflows vild.cli apache_beam",
     "pipeline": "vild.trainer vild.workflows vild.cli",
     "trainer": "vild.pipeline vild.workflows vild.cli apache_beam",

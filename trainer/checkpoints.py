@@ -70,7 +70,7 @@ def load_checkpoint(folder: Folder) -> Checkpoint:
         sound = False
     if not sound:
         raise VildError(f"{folder}/{CHECKPOINT} is damaged. Delete it to train from the start.")
-    return Checkpoint(Position.model_validate_json(tensors["position"].numpy().tobytes()), tensors)
+    return Checkpoint(Position.from_bytes(tensors["position"].numpy().tobytes()), tensors)
 
 
 def _as_tensor(data: bytes) -> Tensor:

@@ -64,18 +64,21 @@ def _evaluate(detector: Detector, store: Store, dataset: Dataset) -> Evaluation:
     seen, warnings = leaked(novel, info.seen), []
     if seen:
         warnings.append(f"These classes count as novel, but their labels shaped the run: {listing(seen)}.")
-    elif seen is None and novel:
+    if info.seen.unknown and novel:
         warnings.append(
             "The proposals came from outside, so whether novel classes' labels shaped the run is unknown."
         )
-    if dataset.table.id == info.dataset:
-        warnings.append("The run was trained on these images.")
+    trained = set().union(
+        *(table.hashes() for own in info.trained_on if (table := store.table("dataset", own)))
+    )
+    if shared := sum(image.sha256 in trained for image in images):
+        warnings.append(f"The run or its proposer was trained on {shared:,} of these images.")
     if failed := len(dataset.table.failures()) + len(dataset.require_labels().failures()):
         warnings.append(f"{failed} images failed at import and are not scored.")
     return Evaluation(
         images=len(images),
         bbox={group: figures(precisions, members) for group, members in groups.items()},
         classes={name: figures(precisions, [name]) for name in precisions},
-        novel_seen=seen,
+        novel_seen=None if info.seen.unknown and not seen else seen,
         warnings=warnings,
     )

@@ -117,9 +117,13 @@ def _deferred_signals() -> Iterator[list[int]]:
     caught: list[int] = []
     # Python lets only the main thread handle signals.
     numbers = (signal.SIGTERM, signal.SIGINT) if threading.current_thread() is threading.main_thread() else ()
-    before = {
-        number: signal.signal(number, lambda received, _: caught.append(received)) for number in numbers
-    }
+
+    def defer(number: int, _: object) -> None:
+        caught.append(number)
+        if number == signal.SIGINT:  # a second Ctrl-C does not wait
+            signal.signal(number, before[signal.SIGINT])
+
+    before = {number: signal.signal(number, defer) for number in numbers}
     try:
         yield caught
     finally:

@@ -22,12 +22,12 @@ def is_done(out: str | Path, info: RunInfo, overwrite: bool) -> bool:
     if there is None:
         if RUN_INFO in folder.names() and overwrite:
             return False
-        if any(name != SCRATCH and not name.startswith(".") for name in folder.names()):
+        if any(not name.startswith(".") for name in folder.names()):
             raise VildError(f"--out: {out} is not empty, and is not a run. Choose a new folder.")
         return False
     if overwrite:
         return False
-    if there.inputs != info.inputs:
+    if not there.same_training(info):
         raise OtherRunError(
             f"{out} holds a run with other data or settings. Choose another --out, or give --overwrite."
         )
@@ -42,7 +42,9 @@ def claimed(out: str | Path, info: RunInfo, overwrite: bool) -> Iterator[Folder]
         is_done(
             out, info, overwrite
         )  # another command may have taken the folder since it was first looked at
-        if overwrite:
+        there = peek_run(out)
+        # Repeating an interrupted `--overwrite` resumes it.
+        if overwrite and not (there and there.weights_sha256 is None and there.same_training(info)):
             for name in (CHECKPOINT, METRICS, WEIGHTS):
                 folder.remove(name)
             (folder / EVALUATIONS).remove_all()

@@ -20,7 +20,7 @@ from vild.schemas.errors import VildError, listing
 from vild.schemas.fingerprints import fingerprint
 from vild.schemas.names import Names
 from vild.schemas.progress import log
-from vild.schemas.records import Category, TeacherIdentity
+from vild.schemas.records import Category, Seen, TeacherIdentity
 from vild.schemas.row_groups import RowGroups
 from vild.schemas.runs import RUN_INFO, WEIGHTS, Distillation, RunInfo, read_run, read_weights
 from vild.schemas.settings import Settings, load_settings
@@ -63,9 +63,7 @@ def rpn(
     opened, resolved = Store(store), load_settings(recipe, settings)
     dataset = opened.dataset(data)
     split = resolve_split(novel, dataset.categories)
-    info = _describe(
-        dataset, split, resolved, split.base, resolved.model_dump(include={"seed", "trunk", "localiser"})
-    )
+    info = _describe(dataset, split, resolved)
     return _train(opened, dataset, info, out, overwrite)
 
 
@@ -97,9 +95,8 @@ def train(
     start = _find_start(init, opened.parent(table))
     resolved = _student_settings(recipe, settings, start, table, opened.parent(table))
 
-    lineage = [split.base, table.header.seen, start.info.seen if start else ()]
-    seen = None if None in lineage else tuple(sorted({name for names in lineage for name in names or ()}))
-    if leak := leaked(split.novel, [name for names in lineage for name in names or ()]):
+    inherited = table.header.seen | (start.info.seen if start else Seen())
+    if leak := leaked(split.novel, inherited):
         log.warning(
             "The proposals or the localiser were shaped by labels of %s: not novel to this run.",
             listing(leak),
@@ -112,12 +109,14 @@ def train(
         embeddings=table.id,
         scenery=SCENERY,
     )
-    inputs = (
-        resolved.model_dump(include={"seed", "trunk", "localiser", "heads", "scoring"}),
-        [table.id, *((marker.identity, marker.rows) for marker in markers)],
-        start.info.weights_sha256 if start else None,
+    info = _describe(dataset, split, resolved)
+    contents = [(marker.identity, marker.rows) for marker in markers]
+    info = info.but(
+        inputs=fingerprint(info.inputs, table.id, contents, start and start.info.weights_sha256),
+        trained_on=tuple(dict.fromkeys([*info.trained_on, *(start.info.trained_on if start else ())])),
+        seen=info.seen | inherited,
+        distillation=source,
     )
-    info = _describe(dataset, split, resolved, seen, inputs).but(distillation=source)
     return _train(opened, dataset, info, out, overwrite, table, start)
 
 
@@ -126,7 +125,7 @@ def _find_start(init: str | Path | None, proposals: Table | None) -> _Start | No
         info = read_run(init)
         return _Start(info, read_weights(init, info))
     if proposals and (described := proposals.attachment(RUN_INFO)):
-        return _Start(RunInfo.model_validate_json(described), proposals.attachment(WEIGHTS) or b"")
+        return _Start(RunInfo.from_bytes(described), proposals.attachment(WEIGHTS) or b"")
     return None
 
 
@@ -160,18 +159,18 @@ def _student_settings(
     return resolved
 
 
-def _describe(
-    dataset: Dataset, split: Split, settings: Settings, seen: tuple[str, ...] | None, inputs: object
-) -> RunInfo:
+def _describe(dataset: Dataset, split: Split, settings: Settings) -> RunInfo:
     labels = dataset.require_labels().id
     return RunInfo(
         version=version("vild"),
-        inputs=fingerprint(dataset.table.id, labels, split, inputs),
+        inputs=fingerprint(dataset.table.id, labels, split),
         settings=settings,
         dataset=dataset.table.id,
         labels=labels,
+        trained_on=(dataset.table.id,),
+        categories=dataset.categories,
         split=split,
-        seen=seen,
+        seen=Seen(classes=split.base),
     )
 
 

@@ -13,17 +13,17 @@ from vild.models.teacher import find_teacher
 from vild.pipeline.embedding import Embedded, embed
 from vild.pipeline.importing import Imported, import_dataset
 from vild.pipeline.mining import Mined, proposals
-from vild.schemas.errors import OtherRunError, VildError, listing, suggest
+from vild.schemas.errors import OtherRunError, VildError, suggest
 from vild.schemas.fingerprints import fingerprint
 from vild.schemas.names import Names, read_names
 from vild.schemas.progress import log
-from vild.schemas.runs import peek_run
 from vild.schemas.settings import STAGES, load_settings
-from vild.schemas.splits import Split, leaked, resolve_split
+from vild.schemas.splits import resolve_split
 from vild.schemas.store import DEFAULT_STORE, Store
 from vild.trainer.evaluation import Evaluation, evaluate
 from vild.trainer.training import Trained, rpn, train
 from vild.workflows.forecast import forecast
+from vild.workflows.kept_proposer import RETRAIN, adopt_proposer, is_usable, proposer_folder
 
 
 @dataclass
@@ -66,7 +66,7 @@ def run(
         holdout: the share of the source's images to score on, in place of `val`.
         name: the dataset's name; by default it comes from the source's path.
         out: the student's folder, by default runs/NAME. Where that holds another run, OUT-2 and so on.
-        proposer: as in `proposals`. By default one is trained beside `out` and kept from then on.
+        proposer: as in `proposals`. By default one is trained, and kept in the store from then on.
         until: the last stage to run.
     """
     if until not in STAGES:
@@ -77,6 +77,14 @@ def run(
         novel = read_names(novel)  # several stages read it
     resolved, stages = load_settings(recipe, settings), STAGES[: STAGES.index(until) + 1]
     source = Path(source)
+    importing = partial(
+        import_dataset,
+        limit=limit,
+        in_place=in_place,
+        replace_unrelated=name is not None,
+        store=store,
+        runner=runner,
+    )
     name = name or _default_name(source, limit, holdout)
     if (source / "train.json").is_file():
         val = val or (source / "val.json" if holdout is None and (source / "val.json").is_file() else None)
@@ -87,16 +95,17 @@ def run(
             "images go through `vild import`, `vild proposals` and `vild embed`."
         )
 
-    importing = partial(import_dataset, limit=limit, in_place=in_place, store=store, runner=runner)
     if holdout is None:
         outcome = Outcome(importing(source, name, images=images))
         if val is not None:
-            outcome.imported_val = importing(val, f"{name}-val", images=val_images)
+            outcome.imported_val = importing(val, f"{name}-val", images=val_images, replace_unrelated=True)
     else:
         # By key alone, so that an image stays on its side as the dataset grows.
         held = partial(_held_out, holdout)
         outcome = Outcome(importing(source, name, images=images, only=lambda key: not held(key)))
-        outcome.imported_val = importing(source, f"{name}-val", images=images, only=held)
+        outcome.imported_val = importing(
+            source, f"{name}-val", images=images, only=held, replace_unrelated=True
+        )
     if "rpn" not in stages:
         return outcome
 
@@ -106,11 +115,12 @@ def run(
     if outcome.imported_val:
         opened.dataset(outcome.imported_val.name).require_labels()
     find_teacher(resolved.teacher)  # a wrong name should not wait for the proposer's training
-    out = Path(out or Path("runs", name))
-    own_proposer = out.with_name(f"{name}-proposer")
-    trains = proposer is None and (retrain_proposer or not _usable(own_proposer, split))
-    if proposer is not None and Path(proposer).is_dir():
-        _usable(Path(proposer), split)
+    own_proposer = proposer_folder(opened, name)
+    if proposer is None and not retrain_proposer:
+        adopt_proposer(opened, dataset, split, resolved)
+    trains = proposer is None and (retrain_proposer or not is_usable(own_proposer, split, recipe, settings))
+    if proposer is not None:
+        is_usable(proposer, split, recipe, settings)
     scored = outcome.imported_val.images if outcome.imported_val else 0
     log.info("%s", forecast(opened, dataset, scored, resolved, trains))
 
@@ -118,17 +128,23 @@ def run(
     if trains:
         try:
             outcome.rpn = rpn(name, own_proposer, **training)
-        except OtherRunError:  # one that never finished, or that the caller asked to replace
+        except OtherRunError:
+            if not retrain_proposer:
+                raise VildError(
+                    f"{own_proposer} is half trained, with other data or settings. {RETRAIN}"
+                ) from None
             outcome.rpn = rpn(name, own_proposer, overwrite=True, **training)
     elif proposer is None:
         log.info("Keeping the proposer in %s. --retrain-proposer replaces it.", own_proposer)
-        outcome.rpn = Trained(str(own_proposer), trained=False)
+        outcome.rpn = Trained(own_proposer, trained=False)
     if "proposals" not in stages:
         return outcome
 
+    # Import has just checked every file, so what failed before deserves another try.
+    jobs: dict[str, Any] = {"retry_failed": True, "store": store, "runner": runner}
     held_out = novel if proposer == "labels" else None
     outcome.proposals = proposals(
-        name, proposer or own_proposer, m=resolved.proposals, novel=held_out, store=store, runner=runner
+        name, proposer or own_proposer, m=resolved.proposals, novel=held_out, **jobs
     )
     if "embed" not in stages:
         return outcome
@@ -138,17 +154,17 @@ def run(
         teacher=resolved.teacher,
         precision=resolved.precision,
         proposals=outcome.proposals.table,
-        store=store,
-        runner=runner,
+        **jobs,
     )
     assert isinstance(embedded, Embedded)
     outcome.embed = embedded
     if "train" not in stages:
         return outcome
 
+    out = out or Path("runs", name)
     for number in count(1):
         with suppress(OtherRunError):
-            folder = out.with_name(f"{out.name}-{number}") if number > 1 else out
+            folder = f"{str(out).rstrip('/')}-{number}" if number > 1 else out
             outcome.train = train(name, folder, embeddings=embedded.table, **training)
             break
     if "eval" in stages and outcome.imported_val:
@@ -172,16 +188,3 @@ def _default_name(source: Path, limit: int | None, holdout: float | None) -> str
 
 def _held_out(share: float, key: str) -> bool:
     return int(fingerprint(key), 16) / 16**16 < share
-
-
-def _usable(proposer: Path, split: Split) -> bool:
-    """Whether the folder holds a finished proposer. Refuses one that saw a class that is now novel."""
-    info = peek_run(proposer)
-    if info is None or info.weights_sha256 is None:
-        return False
-    if leak := leaked(split.novel, info.seen):
-        raise VildError(
-            f"The proposer in {proposer} was trained on {listing(leak)}, which you now hold out. Replace it "
-            "with --retrain-proposer, or keep both under another --name. Either means new teacher passes."
-        )
-    return True

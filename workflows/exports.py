@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from vild.schemas.columns import Regions
 from vild.schemas.errors import VildError
+from vild.schemas.fingerprints import fingerprint
 from vild.schemas.folder import SCRATCH, Folder
 from vild.schemas.names import Names
 from vild.schemas.progress import Progress
@@ -21,6 +22,7 @@ from vild.schemas.splits import resolve_split
 from vild.schemas.store import DEFAULT_STORE, Store
 
 DESCRIPTION = "export.json"
+UNFINISHED = f"{SCRATCH}/unfinished"  # lets the same export, and no other, write to its folder again
 
 
 @dataclass(frozen=True)
@@ -48,8 +50,11 @@ def export_webdataset(
     classes = (
         resolve_split(novel, dataset.categories).base if dataset.label_table or novel is not None else ()
     )
-    if set(folder.names()) - {SCRATCH}:
+    purpose = fingerprint(table.id, classes).encode()
+    resuming = folder.exists(UNFINISHED) and folder.read(UNFINISHED) == purpose
+    if set(folder.names()) - {SCRATCH} and not resuming:
         raise VildError(f"--out: {out} is not empty. Choose a new folder.")
+    folder.write(UNFINISHED, purpose)
 
     tars = {f"{marker.index:05d}.tar": marker for marker in markers if marker.entries}
     with Progress("export", len(tars), "shards") as progress:
@@ -79,9 +84,10 @@ def export_webdataset(
         "classes": classes,
         "teacher": table.header.origin,
         "recipe": table.header.recipe,
-        "seen": table.header.seen,
+        "seen": table.header.seen.model_dump(),
     }
     folder.write(DESCRIPTION, json.dumps(described, indent=1).encode())
+    (folder / SCRATCH).remove_all()
     return Exported(
         str(folder), len(tars), sum(samples.values()), sum(m.rows for m in markers), len(table.failures())
     )

@@ -25,10 +25,7 @@ def forecast(
 ) -> str:
     """One sentence. Images that the store has any embeddings of count as done."""
     hashes = [image.sha256 for image in dataset.images()]
-    tables = store.tables("embeddings")
-    done = {
-        entry.sha256 for table in tables for marker in table.markers().values() for entry in marker.entries
-    }
+    done = set().union(*(table.hashes() for table in store.tables("embeddings")))
     if not (new := len(set(hashes) - done)):
         return "The store has embeddings of all these images. Each stage computes only what it lacks."
     teacher = find_teacher(settings.teacher)

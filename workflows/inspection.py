@@ -6,7 +6,7 @@ from pathlib import Path
 
 from vild.schemas.errors import VildError
 from vild.schemas.progress import Progress
-from vild.schemas.records import KINDS, Failure, Header, Kind, Manifest
+from vild.schemas.records import KINDS, Failure, Header, Kind, Manifest, Seen
 from vild.schemas.store import DEFAULT_STORE, Store
 from vild.schemas.table import COMMANDS, HEADER, MANIFEST, MARKERS, Table, marker_name, read_record
 
@@ -18,7 +18,7 @@ class TableStatus:
     datasets: list[str]  # the names that stand for its dataset now; none for a superseded table
     made_by: str
     parent: str | None
-    seen: tuple[str, ...] | None
+    seen: Seen
     shards: int
     finished_shards: int
     images: int

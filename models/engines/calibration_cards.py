@@ -24,12 +24,12 @@ def calibration_cards(side: int) -> np.ndarray:
         tiles = Image.fromarray((255 * np.array(shades)).astype(np.uint8).reshape(3, 3, 3))
         cards.append(tiles.resize((side, side), Image.Resampling.BICUBIC))
     for number in range(16):
-        shades = [tuple(random.integers(low, low + 90, 3).tolist()) for low in (0, 165)]
-        card = Image.new("RGB", (side, side), shades[number % 2])
+        inks = [tuple(random.integers(low, low + 90, 3).tolist()) for low in (0, 165)]
+        card = Image.new("RGB", (side, side), inks[number % 2])
         text = "\n".join(random.choice(WORDS, 1 + number % 3))
         font = ImageFont.load_default(side * random.uniform(0.14, 0.26))
         ImageDraw.Draw(card).text(
-            (side / 2, side / 2), text, shades[1 - number % 2], font, "mm", stroke_width=number // 8
+            (side / 2, side / 2), text, inks[1 - number % 2], font, "mm", stroke_width=number // 8
         )
         cards.append(card)
     return np.stack([np.asarray(card) for card in cards])

@@ -121,7 +121,7 @@ def test_a_whole_run_opens_no_connection_beside_a_users_own_modules(teacher, tmp
     guard = """
 import os, sys
 def refuse(event, arguments):
-    if event in ("socket.connect", "socket.getaddrinfo", "socket.gethostbyname", "socket.sendto", "urllib.Request"):
+    if event.startswith(("socket.connect", "socket.getaddr", "socket.gethostby", "socket.send", "urllib.")):
         os.write(2, f"{event} {arguments}".encode())
         os._exit(9)
     if event == "import" and arguments[0].startswith("openvino_telemetry."):  # it sends from another process

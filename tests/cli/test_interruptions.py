@@ -141,7 +141,7 @@ loop._step = step
         workflows.train("toy", "damaged", settings=settings)
     with caplog.at_level("INFO", "vild"):
         for run in ("stopped", "straight"):
-            workflows.train("toy", run, settings=settings)
+            workflows.train("toy", run, settings=settings, overwrite=True)  # as a scheduler repeats it
     assert "Resuming the heads at step 5" in caplog.text
     assert (
         Path("stopped/weights.safetensors").read_bytes() == Path("straight/weights.safetensors").read_bytes()

@@ -48,13 +48,14 @@ def test_a_tar_cut_at_a_member_boundary_is_named_refused_and_repaired(project):
 
 def test_a_damaged_shard_lends_no_vector(project, teacher):
     tiny.flip_byte(tiny.shards(embed("toy", teacher=teacher).path)[0])
-    more = proposals("toy", "runs/toy-proposer", m=9)
+    more = proposals("toy", "store/proposers/toy-proposer", m=9)
     assert embed("toy", teacher=teacher, proposals=more.table).reused == 64
 
 
 @pytest.mark.parametrize("name", ["table.json", "manifest.json", "markers/00001.json"])
 def test_a_damaged_document_is_mended_without_the_teacher(project, teacher, name):
-    (Path(embed("toy", teacher=teacher).path).parent / name).write_text("{")
+    path = Path(embed("toy", teacher=teacher).path).parent / name
+    path.write_text(path.read_text().replace('"rows": 8', '"rows": 9', 1).replace("lime", "lima"))
     assert name in verify().problems[0].problem
     assert embed("toy", teacher=teacher).computed == 0
     assert verify().problems == []
@@ -71,7 +72,11 @@ def test_an_incomplete_table_is_refused_by_name(project, teacher):
 def test_a_truncated_image_is_listed_and_alone_processed_once_repaired(teacher, tmp_path, finished):
     def stages():
         imported = import_dataset(source, "toy")
-        return imported, proposals("toy", finished / "runs/toy-proposer", m=3), embed("toy", teacher=teacher)
+        return (
+            imported,
+            proposals("toy", finished / "store/proposers/toy-proposer", m=3),
+            embed("toy", teacher=teacher),
+        )
 
     source, path = tiny.make_coco(tmp_path / "data", 6), Path("data/train/0002.jpg")
     whole = path.read_bytes()

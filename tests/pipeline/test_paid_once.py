@@ -17,7 +17,7 @@ from vild.workflows import embed, import_dataset, proposals, run, train
 @pytest.fixture
 def stages(teacher, finished):
     def run_stages(name="toy", m=8, store="store", **options):
-        mined = proposals(name, finished / "runs/toy-proposer", m=m, store=store)
+        mined = proposals(name, finished / "store/proposers/toy-proposer", m=m, store=store)
         return embed(name, proposals=mined.table, store=store, **{"teacher": teacher} | options)
 
     return run_stages

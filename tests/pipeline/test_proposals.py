@@ -15,22 +15,22 @@ def rows(result, key):
 
 
 def test_the_top_m_are_a_prefix_of_the_top_2m(project):
-    few, many = (rows(proposals("toy", "runs/toy-proposer", m=m), "0003.jpg") for m in (5, 10))
+    few, many = (rows(proposals("toy", "store/proposers/toy-proposer", m=m), "0003.jpg") for m in (5, 10))
     assert few == many[:5]
     assert [row["objectness"] for row in many] == sorted((row["objectness"] for row in many), reverse=True)
 
 
 def test_stored_trunk_features_change_no_proposal(project):
-    before = pq.read_table(proposals("toy", "runs/toy-proposer", m=8).path)
+    before = pq.read_table(proposals("toy", "store/proposers/toy-proposer", m=8).path)
     shutil.rmtree("store/tables/features")
     shutil.rmtree("store/tables/proposals")
-    assert pq.read_table(proposals("toy", "runs/toy-proposer", m=8).path) == before
+    assert pq.read_table(proposals("toy", "store/proposers/toy-proposer", m=8).path) == before
 
 
 def test_labels_as_proposals_record_what_they_saw(project):
     result = proposals("toy", "labels", novel="plum")
     assert result.regions == 24
-    assert Store().table("proposals", result.table).header.seen == ("tomato", "lime")
+    assert Store().table("proposals", result.table).header.seen.classes == ("tomato", "lime")
 
 
 @pytest.mark.parametrize("source", ["data/train.json", "data/train"])
@@ -40,7 +40,7 @@ def test_a_results_file_is_sorted_clipped_and_cut(project, source):
     import_dataset(source, "again")
     result = proposals("again", "found.json", m=2)
     assert [row["box"] for row in rows(result, "0003.jpg")] == [[90, 140, 100, 150], [1, 2, 4, 6]]
-    assert Store().table("proposals", result.table).header.seen is None
+    assert Store().table("proposals", result.table).header.seen.unknown
 
 
 def test_results_for_other_images_are_refused(project):

@@ -3,7 +3,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import tiny
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -88,6 +87,6 @@ def test_a_file_system_without_hard_links_holds_a_store(monkeypatch):
 
 
 def test_a_newer_format_is_refused(project):
-    tiny.edit_json(project / "store/datasets/toy.json", lambda document: document.update(format=2))
+    Store().bind("toy", Store().binding("toy").but(format=2))
     with pytest.raises(VildError, match=r"format 2.*Upgrade"):
         Store().dataset("toy")

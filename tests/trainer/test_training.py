@@ -50,7 +50,7 @@ def test_novel_labels_change_no_weight(project, teacher):
     import_dataset("data/train.json", "toy")
     rpn("toy", "proposer", novel="grape", settings=tiny.SETTINGS)
     train("toy", "student", novel="grape", settings=tiny.SETTINGS)
-    assert weights("proposer") == weights("runs/toy-proposer")
+    assert weights("proposer") == weights("store/proposers/toy-proposer")
     assert weights("student") == weights("runs/toy")
 
 
@@ -66,7 +66,7 @@ def test_storing_trunk_features_changes_no_weight(project):
     shutil.rmtree("store/tables/features")
     rpn("toy", "proposer", novel="plum", settings=tiny.SETTINGS | {"feature_cache_gb": 0})
     assert not Path("store/tables/features").exists()
-    assert weights("proposer") == weights("runs/toy-proposer")
+    assert weights("proposer") == weights("store/proposers/toy-proposer")
 
 
 def test_stored_trunk_features_are_not_computed_again(project, monkeypatch):
@@ -123,4 +123,4 @@ def test_evaluation_says_whether_a_novel_class_was_seen(project, teacher, propos
 
 def test_a_proposal_network_is_no_detector(finished):
     with pytest.raises(VildError, match="proposal network"):
-        Detector.load(finished / "runs/toy-proposer")
+        Detector.load(finished / "store/proposers/toy-proposer")

@@ -67,3 +67,27 @@ def test_the_demos_scenes_have_exact_masks_overlap_and_a_range_of_sizes():
     assert all(sum(rle.decode(a["segmentation"]) for a in own).max() == 1 for own in scenes)
     boxes = [np.array([a["bbox"] for a in own]) for own in scenes]
     assert any(np.triu(rle.iou(own, own, [0] * len(own)), 1).any() for own in boxes)
+
+
+def test_the_proposer_is_kept_whatever_the_output_folder_or_name(project, settings, crops_seen):
+    assert not run("data", name="renamed", novel="plum", settings=settings, until="embed").rpn.trained
+    assert crops_seen == []
+    tiny.make_coco(project / "data", 13)
+    assert run("data", name="toy", novel="plum", settings=settings, out="elsewhere/run").embed.computed == 8
+
+
+def test_a_proposer_with_another_trunk_is_refused_before_the_teacher_is_paid(project, settings):
+    with pytest.raises(VildError, match=r"other trunk.*--retrain-proposer"):
+        run("data", name="toy", novel="plum", settings=settings | {"trunk.long_side": 96}, until="rpn")
+
+
+def test_a_default_name_is_not_taken_from_other_images(tmp_path):
+    run(tiny.make_coco(tmp_path / "birds/data", 3), until="import")
+    with pytest.raises(VildError, match="its own --name"):
+        run(tiny.make_coco(tmp_path / "cars/data", 3, first=50), until="import")
+    assert Store().dataset("data").images()[0].image_key == "0000.jpg"
+
+
+def test_scoring_on_images_that_the_proposer_saw_is_reported(project, settings):
+    outcome = run("data", name="toy", novel="plum", settings=settings, holdout=0.4)
+    assert f"trained on {outcome.eval.images} of these images" in outcome.eval.warnings[0]

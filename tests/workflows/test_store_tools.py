@@ -18,7 +18,7 @@ from vild.workflows import embed, export_webdataset, gc, import_dataset, proposa
 def test_status_shows_lineage_and_sizes(project):
     tables = {table.kind: table for table in status("toy").tables}
     embeddings = tables["embeddings"]
-    assert (embeddings.parent, embeddings.seen) == (tables["proposals"].id, ("tomato", "lime"))
+    assert (embeddings.parent, embeddings.seen.classes) == (tables["proposals"].id, ("tomato", "lime"))
     assert (embeddings.images, embeddings.rows, embeddings.finished_shards) == (12, 96, 3)
     assert embeddings.bytes == sum(path.stat().st_size for path in tiny.shards(f"{embeddings.path}/data"))
     assert embeddings.engines
@@ -55,7 +55,7 @@ def test_gc_keeps_paid_vectors_until_a_newer_table_has_them(project, teacher):
     old = embed("toy", teacher=teacher)
     import_dataset(tiny.make_coco(project / "data", 14), "toy")
     assert {item.kind for item in gc(yes=True).items} == {"dataset", "labels"}
-    proposals("toy", "runs/toy-proposer", m=8)
+    proposals("toy", "store/proposers/toy-proposer", m=8)
     assert embed("toy", teacher=teacher).reused == 96
 
     assert {(item.kind, item.state) for item in gc().items} == {
@@ -72,3 +72,20 @@ def test_gc_keeps_paid_vectors_until_a_newer_table_has_them(project, teacher):
 def test_gc_removes_features_only_when_asked(project):
     assert {item.kind for item in gc(yes=True, features=True).items} == {"features"}
     assert "features" not in {table.kind for table in status().tables}
+
+
+def test_gc_keeps_vectors_of_boxes_that_no_newer_table_has(project, teacher):
+    embed("toy", teacher=teacher, proposals=proposals("toy", "labels").table)
+    import_dataset(tiny.make_coco(project / "data", 13), "toy")
+    embed("toy", teacher=teacher, proposals=proposals("toy", "labels", novel="plum").table)
+    gc(yes=True)
+    assert embed("toy", teacher=teacher, proposals=proposals("toy", "labels").table).computed == 1
+
+
+def test_an_interrupted_export_can_be_repeated(project, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.delattr("vild.workflows.exports.DESCRIPTION")
+        with pytest.raises(NameError):
+            export_webdataset("toy", "tars")
+    assert export_webdataset("toy", "tars").images == 12
+    assert len(list(Path("tars").iterdir())) == 4

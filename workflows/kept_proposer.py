@@ -1,0 +1,58 @@
+"""The proposer that `vild run` trains once for a dataset and keeps in the store.
+
+A new proposer finds other boxes, which means new teacher passes.
+"""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from vild.schemas.dataset import Dataset
+from vild.schemas.errors import VildError, listing
+from vild.schemas.folder import Folder
+from vild.schemas.runs import RUN_INFO, WEIGHTS, peek_run, read_weights
+from vild.schemas.settings import Settings, load_settings
+from vild.schemas.splits import Split, leaked
+from vild.schemas.store import Store
+
+RETRAIN = (
+    "Replace it with --retrain-proposer, or keep both under another --name. Either means new teacher passes."
+)
+
+
+def proposer_folder(store: Store, name: str) -> str:
+    return str(store.folder / "proposers" / f"{name}-proposer")
+
+
+def adopt_proposer(store: Store, dataset: Dataset, split: Split, settings: Settings) -> None:
+    """Where a dataset has no proposer, copy that of the same images under another name, as after a move."""
+    own = proposer_folder(store, dataset.name)
+    for name in () if peek_run(own) else store.names():
+        info = peek_run(other := proposer_folder(store, name))
+        alike = info and info.split == split and info.same_training(info.but(settings=settings))
+        if (
+            info
+            and alike
+            and info.weights_sha256
+            and store.dataset(name).table.hashes() == dataset.table.hashes()
+        ):
+            Folder.at(own).write(WEIGHTS, read_weights(other, info))
+            Folder.at(own).write(RUN_INFO, info.to_bytes())
+            return
+
+
+def is_usable(
+    proposer: str | Path, split: Split, recipe: str | Path, settings: Mapping[str, Any] | None
+) -> bool:
+    """Whether the folder holds a finished proposer. Refuses one that the student could not start from."""
+    info = peek_run(proposer)
+    if info is None or info.weights_sha256 is None:
+        return False
+    if leak := leaked(split.novel, info.seen):
+        raise VildError(
+            f"The proposer in {proposer} was trained on {listing(leak)}, which you now hold out. {RETRAIN}"
+        )
+    asked = load_settings(recipe, settings, info.settings)
+    if (asked.trunk, asked.localiser) != (info.settings.trunk, info.settings.localiser):
+        raise VildError(f"The proposer in {proposer} has other trunk or localiser settings. {RETRAIN}")
+    return True
