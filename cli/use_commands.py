@@ -13,7 +13,7 @@ from vild.cli.options import call, command
 @click.argument("images", nargs=-1, required=True)
 @click.option("--model", required=True, metavar="RUN", help="A run of `vild train` or `vild run`.")
 @options.classes
-@click.option("--threshold", type=click.FloatRange(0, 1), help="The least score to report.  [default: 0.4]")
+@click.option("--threshold", type=click.FloatRange(0, 1), help="The least score to report.  [default: 0.25]")
 @click.option("--out", metavar="DIR", help="Draw the detections in this folder.")
 @click.option("--teacher", metavar="DIR", help="The run's teacher, if it was a folder and has moved.")
 def detect(**given: Any) -> None:

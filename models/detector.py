@@ -72,7 +72,7 @@ class Detector:
         The base classes that were not asked for stay as rivals, so that asking for one class does
         not make everything that class.
         """
-        heads, scoring = self.student.heads, self.info.settings.scoring
+        heads = self.student.heads
         keys = [normalise(category.name) for category in categories]
         base = {
             normalise(name): vector
@@ -88,14 +88,13 @@ class Detector:
         classes = [vector for key, vector in base.items() if key not in asked] + [
             vectors[key] for key in keys
         ]
-        weights = [scoring.base_text_weight if key in base else scoring.novel_text_weight for key in keys]
         return Query(
             names=[category.name for category in categories],
             text_vectors=heads.with_background(torch.stack(classes)).detach(),
             image_vectors=torch.stack(
                 [vector for key, vector in scenery.items() if key not in vectors] + classes
             ),
-            text_weights=torch.tensor(weights, device=self.student.device),
+            novel=torch.tensor([key not in base for key in keys], device=self.student.device),
         )
 
     def find(
@@ -110,7 +109,7 @@ class Detector:
         """Trunk features of an image of `size` to (N, 4) pixel boxes, (N,) scores and (N,) classes."""
         boxes, objectness = self.student.candidates(features)
         text, image = self.student.embed(features, boxes)
-        probabilities = ensemble_scores(text, image, query, self.info.settings.scoring.temperature)
+        probabilities = ensemble_scores(text, image, query, self.info.settings.scoring)
         # The root changes no ranking. It makes the score a geometric mean, on the scale of its factors.
         scores = (probabilities * objectness[:, None]).sqrt()
         rows, classes = select(boxes, scores, threshold=threshold, most=MOST_DETECTIONS, one_label=one_label)

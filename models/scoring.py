@@ -6,6 +6,8 @@ import torch
 from torch import Tensor
 from torchvision.ops import batched_nms
 
+from vild.schemas.settings import ScoringSettings
+
 
 @dataclass(frozen=True)
 class Query:
@@ -14,15 +16,23 @@ class Query:
     names: list[str]
     text_vectors: Tensor  # background, other base classes, then the K
     image_vectors: Tensor  # scenery, other base classes, then the K
-    text_weights: Tensor  # (K,) the text head's exponent
+    novel: Tensor  # (K,) bool
 
 
-def ensemble_scores(text: Tensor, image: Tensor, query: Query, temperature: float) -> Tensor:
-    """(R, D) vectors of each head to (R, K): the weighted geometric mean of their probabilities."""
+def ensemble_scores(text: Tensor, image: Tensor, query: Query, settings: ScoringSettings) -> Tensor:
+    """(R, D) vectors of each head to (R, K): the weighted geometric mean of their probabilities.
+
+    The text head was taught that every unlabelled object is background, so for a novel class its
+    probability of background counts as agreement. The paper holds it against the class, which leaves
+    novel scores far below base ones.
+    """
     count = len(query.names)
-    log_text = (text @ query.text_vectors.T / temperature).log_softmax(dim=1)[:, -count:]
-    log_image = (image @ query.image_vectors.T / temperature).log_softmax(dim=1)[:, -count:]
-    return torch.lerp(log_image, log_text, query.text_weights).exp()
+    log_text = (text @ query.text_vectors.T / settings.temperature).log_softmax(dim=1)
+    background, log_text = log_text[:, :1], log_text[:, -count:]
+    log_text = torch.where(query.novel, torch.logaddexp(log_text, background), log_text)
+    log_image = (image @ query.image_vectors.T / settings.temperature).log_softmax(dim=1)[:, -count:]
+    weights = torch.where(query.novel, settings.novel_text_weight, settings.base_text_weight)
+    return torch.lerp(log_image, log_text, weights).exp()
 
 
 def select(

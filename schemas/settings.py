@@ -22,7 +22,7 @@ from vild.schemas.records import Precision, Record
 DEFAULT_TEACHER = "ViT-B-32-quickgelu/openai"
 STAGES = ("import", "rpn", "proposals", "embed", "train", "eval")
 SHARD_SIZE = 64  # images: at 300 boxes each, a few minutes of the teacher on two cores
-DEFAULT_THRESHOLD = 0.4  # the least score that `detect` reports
+DEFAULT_THRESHOLD = 0.25  # the least score that `detect` reports
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
 

@@ -10,14 +10,17 @@ from vild.models import Detector
 from vild.models.localiser import Localiser
 from vild.models.scoring import Query, ensemble_scores, select
 from vild.schemas.errors import VildError
+from vild.schemas.settings import ScoringSettings
 
 
 def test_ensemble_scores_worked_out_on_paper():
-    axes = torch.eye(3)  # the rival, a base class and a novel one
-    query = Query(["base", "novel"], axes, axes, torch.tensor([2 / 3, 1 / 3]))
+    axes = torch.eye(3)  # background or scenery, a base class and a novel one
+    query = Query(["base", "novel"], axes, axes, torch.tensor([False, True]))
     text, image = torch.tensor([[1.0, 2, 5]]).log(), torch.tensor([[6.0, 3, 1]]).log()
-    expected = [(2 / 8) ** (2 / 3) * 0.3 ** (1 / 3), (5 / 8) ** (1 / 3) * 0.1 ** (2 / 3)]
-    np.testing.assert_allclose(ensemble_scores(text / 100, image / 100, query, 0.01)[0], expected, rtol=1e-5)
+    expected = [(2 / 8) ** (2 / 3) * 0.3 ** (1 / 3), ((1 + 5) / 8) ** (1 / 3) * 0.1 ** (2 / 3)]
+    np.testing.assert_allclose(
+        ensemble_scores(text / 100, image / 100, query, ScoringSettings())[0], expected, rtol=1e-5
+    )
 
 
 @pytest.mark.parametrize(
