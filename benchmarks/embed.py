@@ -23,6 +23,7 @@ import torch
 from safetensors.torch import save_file
 from stock import Job, encode, load_model, stock_loop
 
+from vild.models.devices import has_bfloat16
 from vild.models.engines.choice import SAMPLE_REGIONS
 from vild.models.engines.trial import processor
 from vild.pipeline.region_samples import sample_regions
@@ -184,13 +185,17 @@ def main() -> None:
         for name, own in (("first", jobs), ("cached", jobs), ("exact", few)):
             prepare_store(work / name, own)
         model = load_model(teacher)
-        for tuned in (False, True):  # the peers are timed warm, and without loading the model
-            stock_loop(model, few[:1], tuned=tuned)
+        # The peers are timed warm, and without loading the model.
+        warm_up = [(few[0][0], few[0][1][:4])]
+        stock_loop(model, warm_up)
+        stock_loop(model, warm_up, tuned=True)
+        # A CPU that has to emulate bfloat16 would take hours.
+        for_tuned = few if has_bfloat16(next(model.parameters()).device) else warm_up
 
         first = time_vild("vild embed, first run on a machine", work / "first", teacher, "fast")
         stock = time_peer("stock loop", partial(stock_loop, model, few))
         cached = time_vild("vild embed", work / "cached", teacher, "fast")
-        tuned = time_peer("tuned stock loop", partial(stock_loop, model, few, tuned=True))
+        tuned = time_peer("tuned stock loop", partial(stock_loop, model, for_tuned, tuned=True))
         exact = time_vild("vild embed --precision exact", work / "exact", teacher, "exact")
         others = time_gpu_peers(model, jobs[: 8 * len(few)]) if torch.cuda.is_available() else []
 

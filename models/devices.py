@@ -32,7 +32,10 @@ def has_bfloat16(device: torch.device) -> bool:
     """Whether the hardware has it. Emulated bfloat16 is slower than float32."""
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+    # oneDNN does the work, and ONEDNN_MAX_CPU_ISA can hold it below the hardware.
+    return bool(
+        torch.cpu.get_capabilities().get("avx512_bf16") and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    )
 
 
 def mixed_precision(device: torch.device) -> torch.autocast:

@@ -10,6 +10,8 @@ from vild.models.engines.engine import Engine
 from vild.models.teacher import Teacher
 
 EXACT = ("torch-float32", "openvino-float32", "cuda-float32")
+_TORCH = ("torch-float32", "torch-bfloat16")
+_OPENVINO = ("openvino-float32", "openvino-bfloat16", "openvino-int8", "openvino-int8-conv")
 
 # Any other key in a configuration changes the architecture from the one that `vit_graph` builds.
 _PLAIN_VIT = {"image_size", "layers", "width", "patch_size", "head_width", "mlp_ratio"}
@@ -32,8 +34,8 @@ def candidates(teacher: Teacher) -> list[str]:
     config = teacher.identity.config["vision_cfg"]
     plain = {"layers", "width", "patch_size"} <= set(config) <= _PLAIN_VIT and config["patch_size"]
     if plain and teacher.side % config["patch_size"] == 0 and importlib.util.find_spec("openvino"):
-        return ["torch-float32", "torch-bfloat16", "openvino-float32", "openvino-bfloat16", "openvino-int8"]
-    return ["torch-float32", "torch-bfloat16"]
+        return [*_TORCH, *_OPENVINO]
+    return list(_TORCH)
 
 
 def supported(name: str) -> bool:
@@ -53,8 +55,9 @@ def build_engine(name: str, teacher: Teacher, calibration: Callable[[], Mapping[
     if runtime == "openvino":
         from vild.models.engines.openvino_engines import OpenVinoEngine
 
+        statistics = calibration() if number.startswith("int8") else None
         return OpenVinoEngine(
-            teacher, exact=name in EXACT, statistics=calibration() if number == "int8" else None
+            teacher, exact=name in EXACT, statistics=statistics, convolutions=number.endswith("conv")
         )
     import torch
 

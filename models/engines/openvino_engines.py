@@ -1,5 +1,6 @@
 """The vision transformer on OpenVINO: float32, bfloat16 or int8."""
 
+import os
 import queue
 from typing import Any
 
@@ -17,16 +18,16 @@ BATCH_SIZE = 16
 KEPT_IN_FLOAT = "transformer.resblocks.0.mlp.c_proj"
 
 
-def has_bfloat16() -> bool:
-    return "BF16" in ov.Core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
-
-
-def _compile(model: Any, hint: str, streams: int) -> Any:
-    return ov.Core().compile_model(
+def _compile(model: Any, *, exact: bool, streams: int) -> Any:
+    core = ov.Core()
+    # OpenVINO reports the hardware even where oneDNN, which has its kernels, is held below it.
+    held = os.environ.get("ONEDNN_MAX_CPU_ISA", "").upper().startswith("AVX2")
+    bfloat16 = not exact and not held and "BF16" in core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+    return core.compile_model(
         model,
         "CPU",
         {
-            "INFERENCE_PRECISION_HINT": hint,
+            "INFERENCE_PRECISION_HINT": "bf16" if bfloat16 else "f32",
             "NUM_STREAMS": streams,
             "INFERENCE_NUM_THREADS": cores(),
             "ENABLE_CPU_PINNING": False,  # decoding threads and other jobs share these cores
@@ -37,16 +38,20 @@ def _compile(model: Any, hint: str, streams: int) -> Any:
 class OpenVinoEngine(Engine):
     batch_size = BATCH_SIZE
 
-    def __init__(self, teacher: Teacher, *, exact: bool, statistics: Statistics | None = None) -> None:
+    def __init__(
+        self,
+        teacher: Teacher,
+        *,
+        exact: bool,
+        statistics: Statistics | None = None,
+        convolutions: bool = False,
+    ) -> None:
         super().__init__(teacher.side, teacher.width)
         # A batch a core is fastest; on large machines, fewer streams keep memory and idle tails small.
         self.streams = min(cores(), 16)
         self._patch = teacher.identity.config["vision_cfg"]["patch_size"]
-        bfloat16 = not exact and has_bfloat16()
-        # Every CPU with bfloat16 has VNNI. Without VNNI, sums of two 8-bit products saturate at
-        # 16 bits, which 7-bit weights avoid.
-        graph = VitGraph(teacher, BATCH_SIZE, statistics, weight_levels=127 if bfloat16 else 63)
-        compiled = _compile(graph.model(), "bf16" if bfloat16 else "f32", self.streams)
+        graph = VitGraph(teacher, BATCH_SIZE, statistics, convolutions)
+        compiled = _compile(graph.model(), exact=exact, streams=self.streams)
         self._requests: queue.SimpleQueue[Any] = queue.SimpleQueue()
         for _ in range(self.streams):
             self._requests.put(compiled.create_infer_request())
@@ -66,7 +71,7 @@ def calibrate(teacher: Teacher, crops: np.ndarray) -> Statistics:
     """The ranges of the inputs of the layers to quantise, over these (N, side, side, 3) crops."""
     crops = np.concatenate([crops, calibration_cards(teacher.side)])
     model, names = VitGraph(teacher, BATCH_SIZE).statistics_model()
-    compiled = _compile(model, "bf16" if has_bfloat16() else "f32", 1)
+    compiled = _compile(model, exact=False, streams=1)
     tiles = patches(crops, teacher.identity.config["vision_cfg"]["patch_size"])
     rows = np.arange(len(crops) + -len(crops) % BATCH_SIZE).reshape(-1, BATCH_SIZE) % len(crops)
     results = [compiled([tiles[batch]]) for batch in rows]

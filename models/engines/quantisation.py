@@ -23,7 +23,7 @@ class QuantisedLinear:
 
 
 def quantise(
-    weight: np.ndarray, bias: np.ndarray, statistics: np.ndarray, *, rectified: bool, weight_levels: int
+    weight: np.ndarray, bias: np.ndarray, statistics: np.ndarray, *, rectified: bool
 ) -> QuantisedLinear:
     """Fold each input channel's offset and step into the weights, so that kernels need no zero points.
 
@@ -31,7 +31,6 @@ def quantise(
         weight, bias: (O, I) and (O,).
         statistics: (3, I), the least, greatest and mean value of each input channel.
         rectified: the input follows a GELU, so it is mostly near zero and has a long upper tail.
-        weight_levels: the greatest magnitude of a quantised weight.
     """
     least, greatest, mean = statistics
     spread = np.maximum(greatest - least, 1e-3) * HEADROOM
@@ -42,7 +41,7 @@ def quantise(
     step = span / 255
     low = np.rint(least / step) * step if rectified else (least + greatest - span) / 2
     stepped = weight * step
-    scale = np.maximum(np.abs(stepped).max(axis=1, keepdims=True), 1e-12) / weight_levels
+    scale = np.maximum(np.abs(stepped).max(axis=1, keepdims=True), 1e-12) / 127
     rounded = np.rint(stepped / scale)
     # Exact at the mean input, which removes the rounded weights' systematic error.
     bias = bias + (weight * mean).sum(axis=1) - scale[:, 0] * (rounded * ((mean - low) / step)).sum(axis=1)

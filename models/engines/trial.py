@@ -3,6 +3,7 @@
 import os
 import platform
 import time
+from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 
@@ -55,11 +56,11 @@ def engine_rates(teacher: Teacher) -> dict[str, float]:
         os.environ.get("ONEDNN_MAX_CPU_ISA"),
         [version(name) for name in packages],
     )
-    cache, entry = cache_folder("engines"), f"{fingerprint(machine, names, teacher.identity)}.json"
-    if (rates := read_record(cache, entry, _Rates)) is None:
+    folder, entry = cache_folder("engines"), f"{fingerprint(machine, names, teacher.identity)}.json"
+    if (rates := read_record(folder, entry, _Rates)) is None:
         log.info("Timing the teacher's engines, once for this machine.")
         rates = _Rates(crops_per_second=_time_all(teacher, names))
-        cache.write(entry, rates.to_bytes())
+        folder.write(entry, rates.to_bytes())
     return dict(sorted(rates.crops_per_second.items(), key=lambda item: -item[1]))
 
 
@@ -68,6 +69,7 @@ def _time_all(teacher: Teacher, names: list[str]) -> dict[str, float]:
     windows = np.array([(8 * i, 4 * i, 120 + 32 * i, 400 - 8 * i) for i in range(16)])
     cuts = Cuts(Image.fromarray(noise).resize((640, 480)), windows)
 
+    @cache
     def calibration() -> dict[str, np.ndarray]:
         from vild.models.engines.openvino_engines import calibrate
 

@@ -30,6 +30,18 @@ def _reshape(x: Node, *shape: int) -> Node:
     return op.reshape(x, _integers(shape), False)
 
 
+def _rows(x: Node) -> Node:
+    """(N, C), from that or from a convolution's (1, C, N, 1)."""
+    shape = x.get_output_shape(0)
+    return _reshape(op.transpose(x, _integers((0, 2, 3, 1))), -1, shape[1]) if len(shape) == 4 else x
+
+
+def _column_image(x: Node) -> Node:
+    """The reverse of `_rows`."""
+    shape = x.get_output_shape(0)
+    return x if len(shape) == 4 else op.transpose(_reshape(x, 1, -1, 1, shape[1]), _integers((0, 3, 1, 2)))
+
+
 def patches(crops: np.ndarray, patch: int) -> np.ndarray:
     """(N, side, side, 3) crops to (N, patches, patch * patch * 3), the graph's input."""
     count, grid = len(crops), crops.shape[1] // patch
@@ -38,17 +50,21 @@ def patches(crops: np.ndarray, patch: int) -> np.ndarray:
 
 
 class VitGraph:
-    """In float, or with the layers that `statistics` names in 8 bits."""
+    """In float, or with the layers that `statistics` names in 8 bits.
+
+    With `convolutions` those layers are 1x1 convolutions, whose 8-bit kernels are twice as fast as
+    the matrix product's on a CPU without VNNI, and slower on one with it.
+    """
 
     def __init__(
         self,
         teacher: Teacher,
         batch_size: int,
         statistics: Statistics | None = None,
-        weight_levels: int = 127,
+        convolutions: bool = False,
     ) -> None:
         self._teacher, self._batch_size = teacher, batch_size
-        self._statistics, self._weight_levels = statistics or {}, weight_levels
+        self._statistics, self._convolutions = statistics or {}, convolutions
         self._config = teacher.identity.config["vision_cfg"]
         self._width = self._config["width"]
         self._head_width = self._config.get("head_width", 64)
@@ -103,18 +119,17 @@ class VitGraph:
         weight[: self._width] /= self._head_width**0.5
         bias[: self._width] /= self._head_width**0.5
         projected = self._linear(normed, weight, bias, prefix + "attn.in_proj")
-        queries, keys, values = op.split(projected, _integers(1), 3).outputs()
+        queries, keys, values = op.split(_rows(projected), _integers(1), 3).outputs()
         if last:
             x, queries = self._class_token(x), self._class_token(queries)
         scores = op.matmul(self._heads(queries), self._heads(keys), False, True)
         mixed = op.matmul(op.softmax(scores, 3), self._heads(values), False, False)
         mixed = _reshape(op.transpose(mixed, _integers((0, 2, 1, 3))), -1, self._width)
-        x = op.add(x, layer(mixed, "attn.out_proj"))
+        x = op.add(x, _rows(layer(mixed, "attn.out_proj")))
         hidden = layer(self._norm(x, prefix + "ln_2"), "mlp.c_fc")
         quick = self._teacher.identity.config.get("quick_gelu", False)
-        return op.add(
-            x, layer(op.swish(hidden, _floats(1.702)) if quick else op.gelu(hidden, "erf"), "mlp.c_proj")
-        )
+        hidden = op.swish(hidden, _floats(1.702)) if quick else op.gelu(hidden, "erf")
+        return op.add(x, _rows(layer(hidden, "mlp.c_proj")))
 
     def _heads(self, x: Node) -> Node:
         split = _reshape(x, self._batch_size, -1, self._width // self._head_width, self._head_width)
@@ -132,16 +147,13 @@ class VitGraph:
         if name is not None:
             self._layer_inputs[name] = x
         if name is None or name not in self._statistics:
-            return op.add(op.matmul(x, _floats(weight), False, True), _floats(bias))
-        layer = quantise(
-            weight,
-            bias,
-            self._statistics[name],
-            rectified=name.endswith("c_proj"),
-            weight_levels=self._weight_levels,
-        )
-        x = op.fake_quantize(
-            x, _floats(layer.low[None]), _floats(layer.high[None]), _floats(0), _floats(255), 256
-        )
-        weights = op.multiply(op.convert(op.constant(layer.weight), "f32"), _floats(layer.scale))
-        return op.add(op.matmul(x, weights, False, True), _floats(layer.bias))
+            return op.add(op.matmul(_rows(x), _floats(weight), False, True), _floats(bias))
+        layer = quantise(weight, bias, self._statistics[name], rectified=name.endswith("c_proj"))
+        x, tail = (_column_image(x), (1, 1)) if self._convolutions else (x, ())
+        low, high, bias = (values.reshape(1, -1, *tail) for values in (layer.low, layer.high, layer.bias))
+        whole, scale = (values.reshape(*values.shape, *tail) for values in (layer.weight, layer.scale))
+        x = op.fake_quantize(x, _floats(low), _floats(high), _floats(0), _floats(255), 256)
+        weights = op.multiply(op.convert(op.constant(whole), "f32"), _floats(scale))
+        if self._convolutions:
+            return op.add(op.convolution(x, weights, [1, 1], [0, 0], [0, 0], [1, 1]), _floats(bias))
+        return op.add(op.matmul(x, weights, False, True), _floats(bias))
