@@ -1,4 +1,4 @@
-"""Static 8-bit quantisation of one linear layer."""
+"""Static 8-bit quantisation of linear layers."""
 
 from dataclasses import dataclass
 
@@ -46,3 +46,14 @@ def quantise(
     # Exact at the mean input, which removes the rounded weights' systematic error.
     bias = bias + (weight * mean).sum(axis=1) - scale[:, 0] * (rounded * ((mean - low) / step)).sum(axis=1)
     return QuantisedLinear(low, low + span, rounded.astype(np.int8), scale, bias)
+
+
+def quantise_filters(kernel: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """(O, height, width, 3) image filters as (O, I) int8 weights and their (O, 1) scales.
+
+    Each weight's rounding error is carried to its right neighbour, so that the errors cancel over
+    the smooth parts of an image. Rounded one by one, CLIP's patch layer costs 0.015 of cosine.
+    """
+    scale = np.maximum(np.abs(kernel).max(axis=(1, 2, 3), keepdims=True), 1e-12) / 126  # the carry adds one
+    rounded = np.diff(np.rint((kernel / scale).cumsum(axis=2)), axis=2, prepend=0)
+    return rounded.astype(np.int8).reshape(len(kernel), -1), scale.reshape(-1, 1)
