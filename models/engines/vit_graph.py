@@ -65,7 +65,7 @@ class VitGraph:
     """In float, or with the layers that `statistics` names in 8 bits.
 
     With `convolutions` those layers are 1x1 convolutions, whose 8-bit kernels are twice as fast as
-    the matrix product's on a CPU without VNNI, and slower on one with it.
+    the matrix product's on a CPU without VNNI, and no faster on one with it.
     """
 
     def __init__(
