@@ -1,7 +1,7 @@
 """CLIP's vision transformer as an OpenVINO graph, built straight from its weights in about a second.
 
-It computes what open_clip does with less work: bytes go in, each normalisation's scale and shift are
-folded into the layer that follows, and the last block computes only the class token.
+It computes what open_clip does with less work: bytes go in, the pixels' normalisation and the blocks'
+norm weights are folded into the layers that follow, and the last block computes only the class token.
 """
 
 from collections.abc import Mapping
