@@ -26,7 +26,7 @@ def webdataset(**given: Any) -> None:
 
 @command("coco")
 @options.data
-@click.option("--classes", metavar="NAMES", help='"a,b,c", a file, or lvis, coco, voc, objects365 or cub200.')
+@options.classes_option()
 @options.examples
 @options.ignore
 @options.threshold
@@ -52,11 +52,7 @@ def onnx(**given: Any) -> None:
 
 @command("vocabulary")
 @click.argument("run")
-@click.option(
-    "--classes",
-    metavar="NAMES",
-    help='"a,b,c", a file, or lvis, coco, voc, objects365 or cub200.  [default: the run\'s, or coco]',
-)
+@options.run_classes
 @options.examples
 @options.ignore
 @click.option("--out", required=True, metavar="FILE", help="A new .npz file.")

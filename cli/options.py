@@ -70,11 +70,17 @@ proposals = click.option("--proposals", metavar="ID", help="Which proposals tabl
 embeddings = click.option(
     "--embeddings", metavar="ID", help="Which embeddings table, where there are several."
 )
-classes = click.option(
-    "--classes",
-    metavar="NAMES",
-    help='"a,b,c", a file, or lvis, coco, voc, objects365 or cub200.  [default: the dataset\'s]',
-)
+
+
+def classes_option(default: str = "") -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    words = '"a,b,c", a file, or lvis, coco, voc, objects365 or cub200.'
+    return click.option(
+        "--classes", metavar="NAMES", help=f"{words}  [default: {default}]" if default else words
+    )
+
+
+classes = classes_option("the dataset's")
+run_classes = classes_option("the run's, or coco")
 ignore = click.option("--ignore", metavar="NAMES", help="Names that compete, but whose boxes are left out.")
 examples = click.option(
     "--example",

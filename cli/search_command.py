@@ -13,9 +13,7 @@ from vild.cli.options import call, command
 @click.option("--image", metavar="FILE", help="Search by a picture of one object instead.")
 @click.option("--region", metavar="KEY:N", help="Search by a stored region instead, named as in a hit.")
 @click.option("--data", metavar="NAME", help="Which dataset, where several have vectors.")
-@click.option(
-    "--embeddings", metavar="ID", help="Which embeddings or regions table, where there are several."
-)
+@options.vectors
 @click.option("-k", type=options.positive, metavar="K", help="The number of hits.  [default: 10]")
 @click.option("--out", metavar="FILE", help="Draw the hits on a contact sheet: a .jpg or .png.")
 @options.teacher_again

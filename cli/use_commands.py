@@ -21,11 +21,7 @@ from vild.cli.options import call, command
     metavar="RUN",
     help="A trained run, or a pretrained proposer.  [default: google/owlvit-base-patch32]",
 )
-@click.option(
-    "--classes",
-    metavar="NAMES",
-    help='"a,b,c", a file, or lvis, coco, voc, objects365 or cub200.  [default: the run\'s, or coco]',
-)
+@options.run_classes
 @options.examples
 @options.ignore
 @click.option(

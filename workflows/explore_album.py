@@ -1,6 +1,5 @@
 """A dataset's images by their position, as the explorer's page shows them."""
 
-import io
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -9,6 +8,7 @@ from PIL import Image
 from vild.models.images import decode
 from vild.schemas.dataset import Dataset, ImageRecord
 from vild.schemas.errors import VildError
+from vild.workflows.pictures import thumbnail
 
 Box = tuple[float, float, float, float]  # x1, y1, x2, y2 in pixels of the upright image
 
@@ -57,12 +57,7 @@ class Album:
         return image.crop((x1, y1, x2, y2))
 
     def _jpeg(self, position: int, long_side: int, box: Box | None) -> bytes:
-        """Only pixels: none of the file's own bytes or metadata reach the browser."""
-        image = self.pixels(position, box)
-        image.thumbnail((long_side, long_side))
-        image.info.clear()
-        image.save(buffer := io.BytesIO(), "JPEG", quality=88)
-        return buffer.getvalue()
+        return thumbnail(self.pixels(position, box), long_side, quality=88)
 
     def _record(self, position: int) -> ImageRecord:
         shard, key = self.place(position)

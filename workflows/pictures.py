@@ -1,4 +1,4 @@
-"""Saving pictures where users' own files may stand."""
+"""Encoding pictures, and saving them where users' own files may stand."""
 
 import io
 from itertools import count
@@ -14,6 +14,14 @@ def picture_format(path: Path) -> str:
     if kind is None:
         raise VildError(f"{path} must end in .jpg or .png.")
     return kind
+
+
+def thumbnail(picture: Image.Image, long_side: int, quality: int) -> bytes:
+    """A JPEG of the pixels alone, with none of the file's metadata. It shrinks `picture`."""
+    picture.thumbnail((long_side, long_side))
+    picture.info.clear()  # Pillow would copy the file's comment
+    picture.save(buffer := io.BytesIO(), "JPEG", quality=quality)
+    return buffer.getvalue()
 
 
 def save_new(picture: Image.Image, path: Path) -> Path:

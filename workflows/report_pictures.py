@@ -1,7 +1,6 @@
 """The report's example images: a small JPEG, and where its boxes lie on it."""
 
 import base64
-import io
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,6 +11,7 @@ from vild.schemas.errors import VildError
 from vild.schemas.evaluations import JudgedBox, JudgedImage
 from vild.schemas.threads import ahead, cores
 from vild.trainer.benchmark import Benchmark
+from vild.workflows.pictures import thumbnail
 
 LONG_SIDE = 640
 # In percent of a picture's frame, near enough to tell which labels would cover each other.
@@ -51,10 +51,7 @@ def _jpeg(dataset: Dataset, image: ImageRecord) -> str | None:
         pixels = decode(dataset.read(image))
     except VildError:  # the figures need no pixels where features are stored, or for a results file
         return None
-    pixels.thumbnail((LONG_SIDE, LONG_SIDE))
-    pixels.info.clear()  # Pillow would copy the file's comment
-    pixels.save(buffer := io.BytesIO(), "JPEG", quality=80)
-    return base64.b64encode(buffer.getvalue()).decode()
+    return base64.b64encode(thumbnail(pixels, LONG_SIDE, quality=80)).decode()
 
 
 def _placed(boxes: list[JudgedBox], image: ImageRecord) -> list[PlacedBox]:
