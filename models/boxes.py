@@ -55,6 +55,14 @@ def paired_iou(a: Tensor, b: Tensor) -> Tensor:
     return shared / (sizes(a).prod(dim=-1) + sizes(b).prod(dim=-1) - shared).clamp(min=1e-9)
 
 
+def shares_inside(boxes: Tensor, others: Tensor) -> Tensor:
+    """(R, G), the share of each box's area that lies in each of the others."""
+    shared = torch.minimum(boxes[:, None, 2:], others[:, 2:]) - torch.maximum(
+        boxes[:, None, :2], others[:, :2]
+    )
+    return shared.clamp(min=0).prod(dim=-1) / sizes(boxes).prod(dim=-1, keepdim=True).clamp(min=1e-9)
+
+
 def distinct_first(boxes: Tensor, scores: Tensor, iou: float, count: int) -> tuple[Tensor, int]:
     """Positions of `count` boxes, and how many of them survive NMS at `iou`.
 

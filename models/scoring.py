@@ -6,8 +6,10 @@ import torch
 from torch import Tensor
 from torchvision.ops import nms
 
-from vild.models.boxes import grouped_nms, sizes
+from vild.models.boxes import grouped_nms, shares_inside
 from vild.schemas.settings import ScoringSettings
+
+NESTED = 0.8  # of a box's area in another
 
 
 @dataclass(frozen=True)
@@ -114,12 +116,21 @@ def outshone(boxes: Tensor, scores: Tensor, classes: Tensor, rows: Tensor, other
 
     A part of an object, or a group of them, gets the object's name from the teacher, and NMS leaves it.
     """
-    own, theirs = boxes[rows][:, None], boxes[others]
-    shared = torch.minimum(own[..., 2:], theirs[:, 2:]) - torch.maximum(own[..., :2], theirs[:, :2])
-    smaller = torch.minimum(sizes(own).prod(dim=-1), sizes(theirs).prod(dim=-1))
-    nested = shared.clamp(min=0).prod(dim=-1) > 0.8 * smaller
+    own, theirs = boxes[rows], boxes[others]
+    nested = torch.maximum(shares_inside(own, theirs), shares_inside(theirs, own).T) > NESTED
     better = (scores[rows][:, None] < 0.8 * scores[others]) & (classes[rows][:, None] == classes[others])
     return (nested & better).any(dim=1)
+
+
+def with_parts_lowered(boxes: Tensor, scores: Tensor, classes: Tensor) -> Tensor:
+    """Detections' scores, lower where another of the class holds the box.
+
+    `outshone` drops such boxes for a user. A ranking can keep them, as some are whole objects in a crowd.
+    """
+    held = (shares_inside(boxes, boxes) > NESTED) & (classes[:, None] == classes)
+    holders = torch.cat([held.fill_diagonal_(False) * scores, torch.zeros_like(scores)[:, None]], dim=1)
+    # As squares, since a score is the root of a probability times objectness.
+    return scores**2 / (scores**2 + holders.amax(dim=1) ** 2 / 2).sqrt().clamp(min=1e-12)
 
 
 def _best_pairs(boxes: Tensor, scores: Tensor, most: int, iou: float) -> tuple[Tensor, Tensor]:

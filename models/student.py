@@ -11,6 +11,7 @@ from vild.models.boxes import Size, clipped, distinct_first, extent_of, rescaled
 from vild.models.devices import default_device, mixed_precision
 from vild.models.heads import BOX_CODER, Heads
 from vild.models.localiser import Localiser
+from vild.models.localiser_v1 import LocaliserV1
 from vild.models.maps import Maps
 from vild.models.mask_heads import PyramidMaskHead, TokenMaskHead
 from vild.models.pyramid import Pixels, Pyramid
@@ -39,7 +40,7 @@ class Student(nn.Module):
     """The frozen `trunk` turns an image into (H, W, C) inputs, in whose cells all boxes are."""
 
     trunk: Trunk | Pixels
-    localiser: Localiser | Rpn
+    localiser: Localiser | LocaliserV1 | Rpn
 
     def __init__(self, info: RunInfo) -> None:
         super().__init__()
@@ -47,7 +48,11 @@ class Student(nn.Module):
         if settings.lite:
             self.trunk = Trunk(settings.trunk)
             channels = self.trunk.channels
-            self.localiser = Localiser(channels, settings.localiser.width)
+            self.localiser = (
+                LocaliserV1(channels, settings.localiser.width)
+                if settings.localiser.version == 1
+                else Localiser(channels, settings.localiser.width, settings.trunk.colours)
+            )
         else:
             self.trunk, self.pyramid = Pixels(settings.rcnn), Pyramid(settings.rcnn)
             channels = settings.rcnn.pyramid_channels

@@ -8,15 +8,20 @@ import timm
 import torch
 from PIL import Image
 from safetensors.torch import load_file
+from timm.layers import Attention
 from torch import Tensor, nn
 
+from vild.models.boxes import bin_weights
 from vild.models.cache import hub_file
 from vild.models.devices import default_device, fused_attention_is_slow, mixed_precision
 from vild.models.images import DECODER_VERSION
+from vild.models.window_attention import WindowAttention, pattern
 from vild.schemas.errors import VildError, suggest
 from vild.schemas.settings import TrunkSettings
 
 FILTER = Image.Resampling.BICUBIC
+COLOUR_SIDE = 4
+COLOUR_CHANNELS = COLOUR_SIDE**2 * 3
 
 
 class Trunk(nn.Module):
@@ -37,11 +42,17 @@ class Trunk(nn.Module):
             raise VildError(f"trunk.blocks: {settings.name} has only {len(self.vit.blocks)} blocks.")
         self._indices = sorted({block - 1 for block in settings.blocks})
         self.vit.prune_intermediate_layers(self._indices)
-        if fused_attention_is_slow(default_device()):
-            for block in self.vit.blocks:
+        for block in self.vit.blocks:
+            if settings.attention == "windows":
+                if type(getattr(block, "attn", None)) is not Attention or getattr(block.attn, "gate", None):
+                    raise VildError(
+                        f"{settings.name} has its own kind of attention. Add trunk.attention=full."
+                    )
+                block.attn = WindowAttention(block.attn)
+            elif fused_attention_is_slow(default_device()):
                 block.attn.fused_attn = False
         self.patch = self.vit.patch_embed.patch_size[0]
-        self.channels = self.vit.embed_dim * len(self._indices)
+        self.channels = self.vit.embed_dim * len(self._indices) + COLOUR_CHANNELS * settings.colours
         self.requires_grad_(False)
 
     def load_pretrained(self) -> None:
@@ -80,9 +91,28 @@ class Trunk(nn.Module):
         """(rows, columns, C) float16, as the store keeps them, so that stored and fresh ones agree."""
         device = self.vit.pos_embed.device
         mean, std = (torch.tensor(self.vit.pretrained_cfg[key], device=device) for key in ("mean", "std"))
-        x = (torch.as_tensor(pixels).to(device) / 255 - mean) / std
+        image = (torch.as_tensor(pixels).to(device) / 255 - mean) / std
+        vit, maps = self.vit, []
         with mixed_precision(device):
-            maps = self.vit.forward_intermediates(
-                x.permute(2, 0, 1)[None], indices=self._indices, norm=True, intermediates_only=True
-            )
-        return torch.cat([features[0].permute(1, 2, 0) for features in maps], dim=-1).half()
+            x = vit.patch_embed(image.permute(2, 0, 1)[None])
+            (_, rows, columns, _), prefix = x.shape, vit.num_prefix_tokens
+            x = vit.norm_pre(vit._pos_embed(x))
+            for number, block in enumerate(vit.blocks):
+                if self.settings.attention == "windows":
+                    x = block(x, attn_mask=pattern(rows, columns, prefix, number, device))
+                else:
+                    x = block(x)
+                if number in self._indices:
+                    maps.append(vit.norm(x[0, prefix:]))
+        if self.settings.colours:
+            maps.append(self._colours(image))
+        return torch.cat(maps, dim=-1).unflatten(0, (rows, columns)).half()
+
+    def _colours(self, image: Tensor) -> Tensor:
+        """(tokens, 4 * 4 * 3), the mean colour in each sixteenth of a patch."""
+        whole = image.new_tensor([0, 0, self.patch, self.patch])
+        down, across = bin_weights(whole, COLOUR_SIDE, self.patch, self.patch)
+        patches = image.unflatten(1, (-1, self.patch)).unflatten(0, (-1, self.patch)).transpose(1, 2)
+        return (
+            patches.flatten(2).flatten(0, 1) @ torch.kron(torch.kron(down, across), torch.eye(3).to(image)).T
+        )

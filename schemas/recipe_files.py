@@ -20,8 +20,8 @@ def load_settings(
     recipe: str | Path = "lite", overrides: Mapping[str, Any] | None = None, start: Settings | None = None
 ) -> Settings:
     """`start` (or `lite`), then a recipe, then `overrides` such as {"heads.epochs": 4}."""
-    values, given = _flatten((start or Settings()).model_dump()), {}
-    layers = [*_layers(recipe), _flatten(overrides or {})]
+    values, given = flatten((start or Settings()).model_dump()), {}
+    layers = [*_layers(recipe), flatten(overrides or {})]
     method = next((layer["method"] for layer in reversed(layers) if "method" in layer), values["method"])
     for layer in (_for_method(own, method) for own in layers):
         # A length in epochs replaces an earlier one in steps.
@@ -71,15 +71,15 @@ def _layers(recipe: str | Path, inside: tuple[Path, ...] = ()) -> list[dict[str,
     try:
         with within_means(path):
             lines = read_text(path, MOST_TYPED_BYTES).replace("\xa0", " ").splitlines()
-            values = _flatten(tomllib.loads("\n".join(lines)))
+            values = flatten(tomllib.loads("\n".join(lines)))
     except tomllib.TOMLDecodeError as error:
         hint = " Put a Windows path in single quotes." if any("\\" in line for line in lines) else ""
         raise VildError(f"{recipe} is not a TOML file: {error}.{hint}") from None
     return [*_layers(str(values.pop("extends", "lite")), (*inside, path.resolve())), values]
 
 
-def _flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     flat: dict[str, Any] = {}
     for key, value in values.items():
-        flat |= _flatten(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {prefix + key: value}
+        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {prefix + key: value}
     return flat

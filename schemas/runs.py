@@ -1,10 +1,14 @@
 """What a run's folder says about itself."""
 
 from pathlib import Path
+from typing import Any
+
+from pydantic import field_validator
 
 from vild.schemas.errors import VildError
 from vild.schemas.fingerprints import checksum
 from vild.schemas.folder import Folder
+from vild.schemas.recipe_files import flatten
 from vild.schemas.records import Category, Record, Seen, TeacherIdentity, Versioned
 from vild.schemas.settings import Settings
 from vild.schemas.splits import Split
@@ -15,6 +19,13 @@ WEIGHTS = "weights.safetensors"
 METRICS = "metrics.jsonl"
 EVALUATIONS = "eval"
 TENSORBOARD = "tensorboard"
+
+# Settings that a run of vild 0.3 or earlier lacks, and whose defaults are not what it did.
+_UNSTATED = {
+    "trunk": {"attention": "full", "colours": False},
+    "localiser": {"version": 1, "balance": 0},
+    "scoring": {"parts_yield": False},
+}
 
 
 class Distillation(Record):
@@ -54,6 +65,13 @@ class RunInfo(Versioned):
     scarce: tuple[str, ...] = ()  # taught classes with so few boxes that an ensemble scores them as novel
     weights_sha256: str | None = None  # None until training has finished
 
+    @field_validator("settings", mode="before")
+    @classmethod
+    def _as_it_was_trained(cls, stored: Any) -> Any:
+        if not isinstance(stored, dict):
+            return stored
+        return stored | {section: values | stored.get(section, {}) for section, values in _UNSTATED.items()}
+
     @property
     def is_detector(self) -> bool:
         return bool(self.distillation or self.words or self.classifier)
@@ -87,9 +105,11 @@ class RunInfo(Versioned):
             names += ["least_objectness"]
         # A run may go on with other hardware, which holds another number of images at once.
         own, others = (
-            info.settings.model_dump(
-                include=set(names), exclude={name: {"micro_batch_size"} for name in names}
-            )
+            {
+                key: value
+                for key, value in flatten(info.settings.model_dump(include=set(names))).items()
+                if self.settings.uses(key) and not key.endswith(".micro_batch_size")
+            }
             for info in (self, other)
         )
         return (self.inputs, self.taught, own) == (other.inputs, other.taught, others)

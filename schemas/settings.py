@@ -55,11 +55,16 @@ class TrunkSettings(Section):
     blocks: tuple[PositiveInt, ...] = Field(
         default=(8, 12), min_length=1
     )  # counted from 1; outputs are joined
-    long_side: int = Field(default=504, ge=32, le=2048)  # pixels
+    long_side: int = Field(default=672, ge=32, le=2048)  # pixels
+    attention: Literal["windows", "full"] = "windows"
+    colours: bool = True  # a token's features end with its pixels, reduced to 4 x 4
 
     def identity(self) -> dict[str, Any]:
         """What decides the features beside the weights. Listed, so that a new field renames no table."""
-        return self.model_dump(mode="json", include={"name", "blocks", "long_side"})
+        added = {"attention": self.attention != "full", "colours": self.colours}
+        return self.model_dump(
+            mode="json", include={"name", "blocks", "long_side", *filter(added.get, added)}
+        )
 
 
 class Schedule(Section):
@@ -79,10 +84,12 @@ class Schedule(Section):
 class LocaliserSettings(Schedule):
     """The class-agnostic proposal network."""
 
-    width: int = Field(default=128, ge=8, multiple_of=4)
+    version: int = Field(default=2, ge=1, le=2)  # 1 is that of vild 0.3
+    width: int = Field(default=96, ge=8, multiple_of=4)
+    balance: Fraction = 0.35  # at 0 all boxes count alike, and at 1 all classes
     epochs: PositiveFloat = 6
-    min_steps: PositiveInt = 300
-    batch_size: PositiveInt = 8
+    min_steps: PositiveInt = 600
+    batch_size: PositiveInt = 4
     learning_rate: PositiveFloat = 2e-3
 
 
@@ -92,7 +99,7 @@ class HeadSettings(Schedule):
     width: PositiveInt = 512
     distillation_weight: NonNegativeFloat = 0.5
     distillation_loss: Annotated[str, AfterValidator(_loss_name)] = "l1"
-    epochs: PositiveFloat = 8
+    epochs: PositiveFloat = 4
     min_steps: PositiveInt = 300
     batch_size: PositiveInt = 16
     learning_rate: PositiveFloat = 1e-3
@@ -141,12 +148,13 @@ class RcnnSettings(Schedule):
 
 class ScoringSettings(Section):
     temperature: PositiveFloat | None = None  # None is the teacher's own
-    base_text_weight: Fraction = 2 / 3  # the text head's exponent; the image head has the rest
+    base_text_weight: Fraction = 1 / 2  # the text head's exponent; the image head has the rest
     novel_text_weight: Fraction = 1 / 3
-    # The paper has none of these three.
+    # The paper has none of these four.
     objectness: bool = True
     scenery: bool = True
     background_helps_novel: bool = True
+    parts_yield: bool = True
 
 
 class Settings(Section):
@@ -170,7 +178,7 @@ class Settings(Section):
     heads: HeadSettings = HeadSettings()
     masks: MaskSettings = MaskSettings()
     scoring: ScoringSettings = ScoringSettings()
-    feature_cache_gb: NonNegativeFloat = 20  # above this, trunk features are computed at each use
+    feature_cache_gb: NonNegativeFloat = 40  # above this, trunk features are computed at each use
     shard_cache_gb: NonNegativeFloat = 50  # local copies of a remote store's shards; the rest is streamed
     checkpoint_seconds: NonNegativeFloat = 60
 

@@ -2,10 +2,12 @@
 
 from argparse import Namespace
 
+import accuracy
 import detect
 import embed
 import large_store
 import paper_recipes
+import pytest
 import tiny
 
 from vild import workflows
@@ -48,3 +50,17 @@ def test_the_detection_benchmark_scores_what_detect_writes(project, owl, capsys)
     assert set(figures[0]) == {"novel", "base", "all"}
     detect.proposers("toy-val", [owl], "store", 2)
     assert "% of 6, " in capsys.readouterr().out
+
+
+def test_the_accuracy_benchmark_charges_a_row_for_every_stage_once(tmp_path, teacher):
+    bench = accuracy.Bench(tmp_path / "work", "plum", tiny.SETTINGS | {"teacher": teacher})
+    bench.imported(tiny.make_coco(tmp_path / "data", 3), "coco")
+    bench.imported(tiny.make_coco(tmp_path / "data", 2, "val", first=500), "coco-val")
+    row = bench.row("lite", transfer=False)
+    stages = ("features 192", "localiser lite", "proposals", "embed", "train lite")
+    assert row["minutes"] == pytest.approx(sum(bench.kept()[own]["minutes"] for own in stages))
+    assert bench.row("lite", transfer=False) == row
+    seeds = {name: row | {"bbox novel AP50": 10 * n} for n, name in enumerate(accuracy.SEEDS)}
+    assert "| 10.0 ± 10.0 |" in accuracy.table(seeds)
+    accuracy.plot(seeds, tmp_path / "plot.png")
+    assert tiny.Image.open(tmp_path / "plot.png").width > 0

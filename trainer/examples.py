@@ -110,6 +110,13 @@ def scarce_classes(examples: Sequence[Example], taught: Sequence[str]) -> tuple[
     return tuple(name for name, count in zip(taught, counts, strict=True) if count < SCARCE_BOXES)
 
 
+def class_weights(examples: Sequence[Example], balance: float) -> np.ndarray:
+    """What a box of each class counts for: its class's count to the power -`balance`, and 1 on average."""
+    counts = np.bincount(np.concatenate([own.classes for own in examples]))
+    weights = np.maximum(counts, 1.0) ** -balance
+    return (weights * counts.sum() / (weights * counts).sum()).astype(np.float32)
+
+
 def repeat_factors(examples: Sequence[Example], threshold: float) -> np.ndarray:
     """As in LVIS: sqrt(threshold / share of images) for an image's rarest class, and at least 1."""
     if not threshold:

@@ -202,7 +202,8 @@ def _settings(
     for key, value in taken.items():
         # A localiser that trains on may have another schedule.
         if getattr(settings, key) != value and not (
-            key in suggested and settings.localiser.width == value.width
+            key in suggested
+            and (settings.localiser.version, settings.localiser.width) == (value.version, value.width)
         ):
             raise VildError(
                 f"The student takes its {key} from a proposal network with other {key} settings. "

@@ -4,17 +4,20 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+import torch
+
 from vild.models.features import Features
 from vild.models.layers import set_norm_momentum
 from vild.models.localiser import Localiser
+from vild.models.rpn import Rpn
 from vild.models.student import Student
 from vild.schemas.row_groups import RowGroups
 from vild.schemas.runs import RunInfo
 from vild.trainer.batches import Loader
-from vild.trainer.examples import Example
+from vild.trainer.examples import Example, class_weights
 from vild.trainer.head_losses import Objective
 from vild.trainer.lite_losses import lite_head_losses, lite_mask_losses
-from vild.trainer.localiser_losses import localiser_losses
+from vild.trainer.localiser_losses import localiser_losses, localiser_v1_losses
 from vild.trainer.loop import Phase
 from vild.trainer.rcnn_losses import rcnn_losses
 
@@ -36,7 +39,7 @@ def plan_phases(
     def has_embeddings(example: Example) -> bool:
         return bool(objective.distance and stored and example.image.sha256 in stored)
 
-    if not isinstance(student.localiser, Localiser):
+    if isinstance(student.localiser, Rpn):
         useful = [own for own in examples if len(own.boxes) or (own.only_distils and has_embeddings(own))]
         batches = loader(useful, schedule=settings.rcnn, masks=info.masks, **regions)
         set_norm_momentum(student, batches.steps)
@@ -45,7 +48,12 @@ def plan_phases(
     phases = []
     if not keeps_localiser:
         batches = loader(labelled, schedule=settings.localiser)
-        losses = partial(localiser_losses, student.localiser)
+        weights = torch.from_numpy(class_weights(labelled, settings.localiser.balance)).to(student.device)
+        losses = (
+            partial(localiser_losses, student.localiser, weights)
+            if isinstance(student.localiser, Localiser)
+            else partial(localiser_v1_losses, student.localiser, weights)
+        )
         phases.append(Phase("localiser", student.localiser, settings.localiser, batches, losses))
     if info.is_detector:
         useful = [own for own in examples if (objective.classifies and len(own.boxes)) or has_embeddings(own)]

@@ -12,7 +12,7 @@ from vild.models.maps import Maps
 from vild.models.masks import encode_mask, paste_mask
 from vild.models.naming import Namer
 from vild.models.ranks import Ranks
-from vild.models.scoring import select
+from vild.models.scoring import select, with_parts_lowered
 from vild.models.student import Student, from_pixels, to_pixels
 from vild.schemas.dataset import ImageRecord
 from vild.schemas.found import Found
@@ -102,6 +102,10 @@ def _best(
 ) -> Found:
     most = benchmark.most_detections if student.settings.lite else PAPER_DETECTIONS
     rows, classes = select(boxes, scores, most=most, iou=iou)
+    values = scores[rows, classes]
+    if student.settings.scoring.parts_yield:
+        values, order = with_parts_lowered(boxes[rows], values, classes).sort(descending=True, stable=True)
+        rows, classes = rows[order], classes[order]
     size, encoded = (image.height, image.width), None
     pixels = to_pixels(boxes, maps, size).cpu().numpy()
     if masks:  # once for a box that stands for several classes
@@ -113,6 +117,4 @@ def _best(
             )
         }
         encoded = [by_row[row] for row in rows.tolist()]
-    return Found(
-        pixels[rows.cpu().numpy()], scores[rows, classes].cpu().numpy(), classes.cpu().numpy(), encoded
-    )
+    return Found(pixels[rows.cpu().numpy()], values.cpu().numpy(), classes.cpu().numpy(), encoded)

@@ -33,10 +33,15 @@ def labelled(boxes: Tensor, gt_boxes: Tensor, gt_classes: Tensor) -> Sampled:
     return Sampled(boxes, torch.where(iou >= 0.5, gt_classes[owners] + 1, 0), owners)
 
 
-def jittered(gt_boxes: Tensor, count: int, extent: Tensor, spread: float) -> Tensor:
+def jittered(
+    gt_boxes: Tensor, count: int, extent: Tensor, spread: float, weights: Tensor | None = None
+) -> Tensor:
     """(count, 4) true boxes whose sides are moved by up to about `spread` of their size, some far less."""
     device = gt_boxes.device
-    picked = gt_boxes[torch.randint(len(gt_boxes), (count,), device=device)]
+    if weights is None:
+        picked = gt_boxes[torch.randint(len(gt_boxes), (count,), device=device)]
+    else:
+        picked = gt_boxes[torch.multinomial(weights, count, replacement=True)]
     noise = torch.randn(count, 4, device=device) * torch.rand(count, 1, device=device) * spread
     return clipped(shifted(picked, noise), extent)
 

@@ -11,8 +11,9 @@ from torch import Tensor, nn
 from vild.models.student import Student
 from vild.schemas.errors import VildError
 from vild.schemas.progress import log
+from vild.schemas.recipe_files import load_settings
 from vild.schemas.runs import RUN_INFO, WEIGHTS, RunInfo, read_run, read_weights
-from vild.schemas.settings import HeadSettings, LocaliserSettings, MaskSettings, Settings
+from vild.schemas.settings import HeadSettings, MaskSettings, Settings
 from vild.schemas.table import Table
 
 
@@ -30,8 +31,10 @@ class Start:
     def suggested_settings(self) -> dict[str, Any]:
         """Defaults for going on. At the usual rate, a few labels would undo what the localiser knows."""
         own = self.info.settings
+        shape = own.localiser.model_dump(include={"version", "width", "balance"})
+        usual = load_settings("lite-0.3" if own.localiser.version == 1 else "lite").localiser
         sections = {
-            "localiser": LocaliserSettings(width=own.localiser.width, learning_rate=2e-4, min_steps=100),
+            "localiser": usual.but(**shape, learning_rate=2e-4, min_steps=usual.min_steps // 3),
             "heads": HeadSettings(width=own.heads.width),
             "masks": MaskSettings(width=own.masks.width),
         }

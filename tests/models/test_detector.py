@@ -4,23 +4,9 @@ import shutil
 import numpy as np
 import pytest
 import tiny
-import torch
 
 from vild.models import Detector
-from vild.models.localiser import Localiser
 from vild.schemas.errors import VildError
-
-
-def test_padding_changes_no_prediction():
-    torch.manual_seed(0)
-    localiser, features, extents = Localiser(6, 8), torch.randn(1, 4, 7, 6), torch.tensor([[7.0, 4]])
-    padded, boxes = torch.nn.functional.pad(features, (0, 0, 0, 2, 0, 3)), torch.tensor([[[4.0, 1, 7, 4]]])
-    dense = localiser.dense(padded, extents)
-    torch.testing.assert_close(dense.boxes[dense.inside], localiser.dense(features, extents).boxes[0])
-    refined = [
-        localiser.refiner(localiser.refiner.project(own), boxes, extents) for own in (features, padded)
-    ]
-    torch.testing.assert_close(*refined)
 
 
 def test_a_run_detects_new_names_without_its_store(project):

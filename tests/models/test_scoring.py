@@ -6,7 +6,7 @@ import torch
 from tiny import softmax, unit
 from torchvision.ops import nms
 
-from vild.models.scoring import Query, class_scores, select
+from vild.models.scoring import Query, class_scores, select, with_parts_lowered
 from vild.schemas.recipe_files import load_settings
 
 RANDOM = np.random.default_rng(0)
@@ -42,7 +42,7 @@ def test_the_ensemble_trusts_text_for_base_classes_and_the_image_for_novel_ones(
 
 def test_lite_adds_scenery_and_counts_background_for_novel_classes():
     p_image = softmax(IMAGE @ np.vstack([CLASSES, SCENERY]).T / TAU)
-    base = P_TEXT[:, 3] ** (2 / 3) * p_image[:, 2] ** (1 / 3)
+    base = P_TEXT[:, 3] ** 0.5 * p_image[:, 2] ** 0.5
     novel = (P_TEXT[:, 2] + P_TEXT[:, 0]) ** (1 / 3) * p_image[:, 1] ** (2 / 3)
     found = scores(TEXT, IMAGE, LITE, SCENERY, asked=[2, 1])
     np.testing.assert_allclose(found, np.stack([base, novel], axis=1), rtol=1e-5)
@@ -66,3 +66,11 @@ def test_selection_equals_nms_in_every_class_then_the_best():
     rows, classes = select(boxes, values, most=14)
     expected = [pair[1:] for pair in sorted(survivors, reverse=True)[:14]]
     assert list(zip(rows.tolist(), classes.tolist(), strict=True)) == expected
+
+
+def test_a_part_yields_to_the_whole_of_its_own_class_only():
+    boxes = torch.tensor([[0.0, 0, 10, 20], [1, 1, 4, 6], [1, 1, 4, 6], [8, 0, 12, 5]])
+    scores, classes = torch.tensor([0.8, 0.4, 0.4, 0.4]), torch.tensor([0, 0, 1, 0])
+    lowered = with_parts_lowered(boxes, scores, classes)
+    assert lowered.tolist() == pytest.approx([0.8, 0.4 / 3**0.5, 0.4, 0.4])
+    assert not len(with_parts_lowered(boxes[:0], scores[:0], classes[:0]))

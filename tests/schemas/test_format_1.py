@@ -6,11 +6,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from safetensors.numpy import load_file
 
 from vild import workflows
 from vild.models import Detector
 from vild.models.images import decode
 from vild.schemas.columns import Regions
+from vild.schemas.recipe_files import load_settings
+from vild.schemas.runs import read_run
 from vild.schemas.store import Store
 
 FIXTURE = Path(__file__).parents[1] / "fixtures/format-1"
@@ -44,3 +47,19 @@ def test_the_run_detects_what_it_did():
     assert found.names[0] == EXPECTED["detection"]["name"]
     np.testing.assert_allclose(found.scores[0], EXPECTED["detection"]["score"], atol=0.03)
     np.testing.assert_allclose(found.boxes[0], EXPECTED["detection"]["box"], atol=4)
+
+
+def test_its_proposer_has_the_settings_of_the_recipe_that_resumes_it():
+    stored, recipe = read_run("proposer").settings, load_settings("lite-0.3")
+    for section, names in (("trunk", {"attention", "colours"}), ("localiser", {"version", "balance"})):
+        assert getattr(stored, section).model_dump(include=names) == getattr(recipe, section).model_dump(
+            include=names
+        )
+
+
+def test_its_run_trains_on_with_its_own_localiser():
+    short = {"method": "supervised", "localiser.steps": 2, "heads.steps": 2}
+    workflows.train("toy", "further", init="run", settings=short)
+    before, after = (load_file(f"{run}/weights.safetensors") for run in ("run", "further"))
+    key = "localiser.refiner.projection.weight"
+    assert 0 < abs(after[key] - before[key]).max() < 0.001

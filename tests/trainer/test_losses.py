@@ -79,7 +79,7 @@ def test_the_rpn_ignores_anchors_between_its_thresholds():
 def test_a_point_belongs_to_the_smallest_box_that_holds_it():
     points = torch.tensor([[4.0, 2], [1.5, 1], [9, 9], [6.25, 3.25]])
     boxes = torch.tensor([[0.0, 0, 8, 4], [1, 0, 3, 2], [6.3, 3.3, 6.4, 3.4]])
-    targets = point_targets(points, torch.ones(4, dtype=torch.bool), boxes)
+    targets = point_targets(points, torch.ones(4, dtype=torch.bool), boxes, torch.ones(3))
     assert targets.positions.tolist() == [0, 1, 3]
     assert torch.equal(targets.boxes, boxes)
     assert targets.centredness[:2].tolist() == pytest.approx([1, np.sqrt(0.5 / 1.5)])

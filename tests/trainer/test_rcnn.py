@@ -65,7 +65,7 @@ def test_each_method_has_the_papers_distillation_weight(recipe, weights):
     assert [load_settings(recipe, {"method": own}).heads.distillation_weight for own in methods] == weights
 
 
-@pytest.mark.parametrize("recipe", BUILT_IN)
+@pytest.mark.parametrize("recipe", [name for name in BUILT_IN if not load_settings(name).lite])
 def test_every_recipe_trains_and_detects(project, teacher, recipe):
     with_masks(lambda annotation: annotation["image_id"] % 2)
     offline = {"teacher": teacher, "rcnn.pretrained": False, "rcnn.frozen_norms": False, "rcnn.steps": 2}

@@ -138,7 +138,7 @@ def test_the_file_holds_no_path_of_this_machine(shipped):
 def test_a_graph_that_differs_from_pytorch_is_refused(shipped):
     detector, graph = whole(shipped / "run"), (shipped / "out/model.onnx").read_bytes()
     onnx_graphs.require_same(detector, graph)
-    detector.student.localiser.refiner.output[-1].bias += 0.2
+    detector.student.localiser.refiner.output.bias += 0.5
     with pytest.raises(VildError, match="nothing was written"):
         onnx_graphs.require_same(detector, graph)
 

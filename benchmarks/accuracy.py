@@ -1,0 +1,200 @@
+"""AP against compute on a COCO folder with the ov-coco split: `lite`, its ablation and the paper's method.
+
+Each stage's time and each row's figures are kept in WORK/accuracy.json, so rows can be run one at a time.
+All rows distil the embeddings of the first, and are charged for mining and encoding them.
+"""
+
+import argparse
+import fcntl
+import json
+import statistics
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from vild import workflows
+from vild.models.engines.trial import processor
+from vild.models.features import cached_features
+from vild.models.trunk import Trunk
+from vild.schemas.recipe_files import load_settings
+from vild.schemas.settings import Settings
+from vild.schemas.store import Store
+
+SEEDS = ("lite", "seed-1", "seed-2")
+LITE: dict[str, dict[str, Any]] = {
+    "lite": {},
+    "seed-1": {"seed": 1},
+    "seed-2": {"seed": 2},
+    "504-pixels": {"trunk.long_side": 504, "trunk.attention": "full", "trunk.colours": False},
+}
+# ViLD on an ImageNet ResNet-50 FPN, cut down so that two cores get through some thousand images.
+PAPER = {
+    "method": "vild",
+    "rcnn.image_size": 384,
+    "rcnn.jitter": (0.8, 1.25),
+    "rcnn.pyramid_channels": 128,
+    "rcnn.head_channels": 128,
+    "rcnn.candidates": 300,
+    "rcnn.sampled_regions": 64,
+    "rcnn.batch_size": 4,
+    "rcnn.optimiser": "adamw",
+    "rcnn.learning_rate": 4e-4,
+    "rcnn.weight_decay": 0.05,
+    "heads.width": 512,
+    "masks.enabled": False,
+    "proposals": Settings().proposals,
+}
+FIGURES = [
+    (shape, group, name)
+    for shape in ("bbox", "segm")
+    for name in ("AP50", "AP")
+    for group in ("novel", "base")
+]
+
+
+class Bench:
+    def __init__(self, work: Path, novel: str = "ov-coco", common: dict[str, Any] | None = None) -> None:
+        work.mkdir(parents=True, exist_ok=True)
+        self.work, self.store, self.novel, self.common = work, str(work / "store"), novel, common or {}
+
+    def kept(self, **new: Any) -> dict[str, Any]:
+        with (self.work / "accuracy.json").open("a+") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            file.seek(0)
+            values = json.loads(file.read() or "{}") | new
+            file.truncate(0)
+            json.dump(values, file, indent=1)
+        return values
+
+    def timed(self, stage: str, work: Callable[[], object]) -> float:
+        """Minutes, which are those of the stage's first run."""
+        if stage not in self.kept():
+            started = time.perf_counter()
+            work()
+            self.kept(
+                **{
+                    stage: {
+                        "minutes": (time.perf_counter() - started) / 60,
+                        "threads": torch.get_num_threads(),
+                    }
+                }
+            )
+        return self.kept()[stage]["minutes"]
+
+    def imported(self, source: Path, name: str) -> float:
+        return self.timed(f"import {name}", lambda: workflows.import_dataset(source, name, store=self.store))
+
+    def proposer(self, row: str) -> float:
+        settings, store = self.common | LITE[row], Store(self.store)
+        view = load_settings("lite", settings).trunk
+
+        def features() -> None:
+            trunk = Trunk(view)
+            if view.pretrained:
+                trunk.load_pretrained()
+            cached_features(store, store.dataset("coco"), trunk, Settings().feature_cache_gb)
+
+        out, options = self.work / f"{row}-proposer", {"novel": self.novel, "store": self.store}
+        return self.timed(f"features {view.long_side}", features) + self.timed(
+            f"localiser {row}", lambda: workflows.rpn("coco", out, settings=settings, **options)
+        )
+
+    def teacher(self) -> float:
+        self.proposer("lite")
+        name = load_settings("lite", self.common).teacher
+        return self.timed(
+            "proposals", lambda: workflows.proposals("coco", self.work / "lite-proposer", store=self.store)
+        ) + self.timed("embed", lambda: workflows.embed("coco", teacher=name, store=self.store))
+
+    def row(self, row: str, transfer: bool) -> dict[str, Any]:
+        """`row` is one of LITE, "crops" for CLIP on crops, or "paper-STEPS"."""
+        out, scoring = self.work / row, {"store": self.store, "report": False}
+        training: dict[str, Any] = {"novel": self.novel, "store": self.store}
+        if row == "crops":
+            out, scoring["method"], minutes = (
+                self.work / "lite-proposer",
+                "clip-on-crops",
+                self.proposer("lite"),
+            )
+        else:
+            if row in LITE:
+                minutes = self.proposer(row) + self.teacher()
+                training |= {"init": self.work / f"{row}-proposer", "settings": self.common | LITE[row]}
+            else:
+                minutes, steps = self.teacher(), int(row.removeprefix("paper-"))
+                training |= {"recipe": "r50-20e", "settings": PAPER | {"rcnn.steps": steps}}
+            minutes += self.timed(f"train {row}", lambda: workflows.train("coco", out, **training))
+        scored = workflows.eval(out, "coco-val", **scoring).model_dump()
+        figures = {" ".join(key): scored[key[0]] and scored[key[0]][key[1]][key[2]] for key in FIGURES}
+        figures["VOC AP50"] = workflows.eval(out, "voc", **scoring).bbox["all"]["AP50"] if transfer else None
+        return self.kept(**{f"row {row}": {"minutes": minutes} | figures})[f"row {row}"]
+
+    def rows(self) -> dict[str, dict[str, Any]]:
+        return {key.removeprefix("row "): own for key, own in self.kept().items() if key.startswith("row ")}
+
+
+def table(rows: dict[str, dict[str, Any]]) -> str:
+    columns = list(next(iter(rows.values())))
+    cells = {
+        row: ["" if own[name] is None else f"{own[name]:.1f}" for name in columns]
+        for row, own in rows.items()
+    }
+    if set(SEEDS) <= set(rows):
+        seeds = ([rows[row][name] for row in SEEDS] for name in columns)
+        cells["mean ± deviation"] = [
+            "" if None in own else f"{statistics.mean(own):.1f} ± {statistics.stdev(own):.1f}"
+            for own in seeds
+        ]
+    lines = [["", *columns], ["---"] * (1 + len(columns)), *([row, *own] for row, own in cells.items())]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def plot(rows: dict[str, dict[str, Any]], path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(6, 3.4), layout="constrained")
+    axes = figure.subplots()
+    curves = {
+        "lite": [row for row in ("504-pixels", "lite") if row in rows],
+        "ViLD, ResNet-50 FPN": [row for row in rows if row.startswith("paper-")],
+    }
+    for colour, (label, names) in enumerate(curves.items()):
+        points = sorted((rows[name] for name in names), key=lambda own: own["minutes"])
+        for group, style in (("novel", "o-"), ("base", "s--")):
+            minutes, values = ([own[key] for own in points] for key in ("minutes", f"bbox {group} AP50"))
+            axes.plot(minutes, values, style, color=f"C{colour}", label=f"{label}, {group}")
+    axes.set(xlabel="Minutes from images to trained run", ylabel="Box AP50", xlim=(0, None), ylim=(0, None))
+    axes.legend(loc="center left", frameon=False)
+    figure.savefig(path, dpi=110)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("coco", type=Path, help="a folder with train.json and val.json")
+    parser.add_argument("rows", nargs="*", help=f"{', '.join(LITE)}, crops or paper-STEPS")
+    parser.add_argument("--voc", type=Path, help="a PASCAL VOC folder, to score without fine-tuning")
+    parser.add_argument("--work", type=Path, default=Path("accuracy"))
+    parser.add_argument("--plot", type=Path, help="a picture to write")
+    arguments = parser.parse_args()
+    bench = Bench(arguments.work)
+    bench.imported(arguments.coco / "train.json", "coco")
+    bench.imported(arguments.coco / "val.json", "coco-val")
+    if arguments.voc:
+        bench.imported(arguments.voc, "voc")
+    for row in arguments.rows:
+        bench.row(row, transfer=bool(arguments.voc))
+    print(processor())
+    for stage, own in bench.kept().items():
+        if "threads" in own:
+            print(f"{stage}: {own['minutes']:.1f} minutes on {own['threads']} threads")
+    if rows := bench.rows():
+        print(table(rows))
+        if arguments.plot:
+            plot(rows, arguments.plot)
+
+
+if __name__ == "__main__":
+    main()
