@@ -24,11 +24,12 @@ from vild.schemas.settings import Settings
 from vild.schemas.store import Store
 
 SEEDS = ("lite", "seed-1", "seed-2")
-LITE: dict[str, dict[str, Any]] = {
-    "lite": {},
-    "seed-1": {"seed": 1},
-    "seed-2": {"seed": 2},
-    "504-pixels": {"trunk.long_side": 504, "trunk.attention": "full", "trunk.colours": False},
+LITE: dict[str, tuple[str, dict[str, Any]]] = {
+    "lite": ("lite", {}),
+    "seed-1": ("lite", {"seed": 1}),
+    "seed-2": ("lite", {"seed": 2}),
+    "lite-small": ("lite-small", {}),
+    "lite-0.3": ("lite-0.3", {}),
 }
 # ViLD on an ImageNet ResNet-50 FPN, cut down so that two cores get through some thousand images.
 PAPER = {
@@ -87,9 +88,18 @@ class Bench:
     def imported(self, source: Path, name: str) -> float:
         return self.timed(f"import {name}", lambda: workflows.import_dataset(source, name, store=self.store))
 
+    def training(self, row: str) -> dict[str, Any]:
+        recipe, settings = LITE.get(row) or ("r50-20e", PAPER | {"rcnn.steps": row.removeprefix("paper-")})
+        return {
+            "recipe": recipe,
+            "settings": self.common | settings,
+            "novel": self.novel,
+            "store": self.store,
+        }
+
     def proposer(self, row: str) -> float:
-        settings, store = self.common | LITE[row], Store(self.store)
-        view = load_settings("lite", settings).trunk
+        training, store = self.training(row), Store(self.store)
+        view = load_settings(training["recipe"], training["settings"]).trunk
 
         def features() -> None:
             trunk = Trunk(view)
@@ -97,9 +107,8 @@ class Bench:
                 trunk.load_pretrained()
             cached_features(store, store.dataset("coco"), trunk, Settings().feature_cache_gb)
 
-        out, options = self.work / f"{row}-proposer", {"novel": self.novel, "store": self.store}
-        return self.timed(f"features {view.long_side}", features) + self.timed(
-            f"localiser {row}", lambda: workflows.rpn("coco", out, settings=settings, **options)
+        return self.timed(f"features {view.name} {view.long_side}", features) + self.timed(
+            f"localiser {row}", lambda: workflows.rpn("coco", self.work / f"{row}-proposer", **training)
         )
 
     def teacher(self) -> float:
@@ -112,21 +121,15 @@ class Bench:
     def row(self, row: str, transfer: bool) -> dict[str, Any]:
         """`row` is one of LITE, "crops" for CLIP on crops, or "paper-STEPS"."""
         out, scoring = self.work / row, {"store": self.store, "report": False}
-        training: dict[str, Any] = {"novel": self.novel, "store": self.store}
         if row == "crops":
-            out, scoring["method"], minutes = (
-                self.work / "lite-proposer",
-                "clip-on-crops",
-                self.proposer("lite"),
-            )
+            out, scoring["method"] = self.work / "lite-proposer", "clip-on-crops"
+            minutes = self.proposer("lite")
         else:
-            if row in LITE:
-                minutes = self.proposer(row) + self.teacher()
-                training |= {"init": self.work / f"{row}-proposer", "settings": self.common | LITE[row]}
-            else:
-                minutes, steps = self.teacher(), int(row.removeprefix("paper-"))
-                training |= {"recipe": "r50-20e", "settings": PAPER | {"rcnn.steps": steps}}
-            minutes += self.timed(f"train {row}", lambda: workflows.train("coco", out, **training))
+            minutes = self.teacher() + (self.proposer(row) if row in LITE else 0)
+            init = self.work / f"{row}-proposer" if row in LITE else None
+            minutes += self.timed(
+                f"train {row}", lambda: workflows.train("coco", out, init=init, **self.training(row))
+            )
         scored = workflows.eval(out, "coco-val", **scoring).model_dump()
         figures = {" ".join(key): scored[key[0]] and scored[key[0]][key[1]][key[2]] for key in FIGURES}
         figures["VOC AP50"] = workflows.eval(out, "voc", **scoring).bbox["all"]["AP50"] if transfer else None
@@ -158,7 +161,7 @@ def plot(rows: dict[str, dict[str, Any]], path: Path) -> None:
     figure = Figure(figsize=(6, 3.4), layout="constrained")
     axes = figure.subplots()
     curves = {
-        "lite": [row for row in ("504-pixels", "lite") if row in rows],
+        "lite": [row for row in ("lite-small", "lite") if row in rows],
         "ViLD, ResNet-50 FPN": [row for row in rows if row.startswith("paper-")],
     }
     for colour, (label, names) in enumerate(curves.items()):

@@ -1,21 +1,21 @@
 """The student's frozen trunk."""
 
 import hashlib
+from copy import deepcopy
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import timm
 import torch
 from PIL import Image
 from safetensors.torch import load_file
-from timm.layers import Attention
 from torch import Tensor, nn
 
 from vild.models.boxes import bin_weights
 from vild.models.cache import hub_file
 from vild.models.devices import default_device, fused_attention_is_slow, mixed_precision
 from vild.models.images import DECODER_VERSION
-from vild.models.window_attention import WindowAttention, pattern
 from vild.schemas.errors import VildError, suggest
 from vild.schemas.settings import TrunkSettings
 
@@ -42,14 +42,8 @@ class Trunk(nn.Module):
             raise VildError(f"trunk.blocks: {settings.name} has only {len(self.vit.blocks)} blocks.")
         self._indices = sorted({block - 1 for block in settings.blocks})
         self.vit.prune_intermediate_layers(self._indices)
-        for block in self.vit.blocks:
-            if settings.attention == "windows":
-                if type(getattr(block, "attn", None)) is not Attention or getattr(block.attn, "gate", None):
-                    raise VildError(
-                        f"{settings.name} has its own kind of attention. Add trunk.attention=full."
-                    )
-                block.attn = WindowAttention(block.attn)
-            elif fused_attention_is_slow(default_device()):
+        if fused_attention_is_slow(default_device()):
+            for block in self.vit.blocks:
                 block.attn.fused_attn = False
         self.patch = self.vit.patch_embed.patch_size[0]
         self.channels = self.vit.embed_dim * len(self._indices) + COLOUR_CHANNELS * settings.colours
@@ -70,6 +64,14 @@ class Trunk(nn.Module):
         for _, value in sorted(self.state_dict().items()):
             digest.update(value.cpu().contiguous().numpy().data)
         return self.settings.identity() | {"sha256": digest.hexdigest(), "decoder": DECODER_VERSION}
+
+    @cached_property
+    def _halved(self) -> Any:
+        """The same with its linear layers in bfloat16, to which autocast would convert them at every call."""
+        shared = {id(own): own for own in self.vit.parameters()}
+        for layer in (own for own in self.vit.modules() if isinstance(own, nn.Linear)):
+            shared |= {id(own): nn.Parameter(own.bfloat16(), False) for own in layer.parameters()}
+        return deepcopy(self.vit, shared)
 
     def grid(self, height: int, width: int) -> tuple[int, int]:
         """Rows and columns of tokens. The image is stretched a little to fill them."""
@@ -92,27 +94,19 @@ class Trunk(nn.Module):
         device = self.vit.pos_embed.device
         mean, std = (torch.tensor(self.vit.pretrained_cfg[key], device=device) for key in ("mean", "std"))
         image = (torch.as_tensor(pixels).to(device) / 255 - mean) / std
-        vit, maps = self.vit, []
         with mixed_precision(device):
-            x = vit.patch_embed(image.permute(2, 0, 1)[None])
-            (_, rows, columns, _), prefix = x.shape, vit.num_prefix_tokens
-            x = vit.norm_pre(vit._pos_embed(x))
-            for number, block in enumerate(vit.blocks):
-                if self.settings.attention == "windows":
-                    x = block(x, attn_mask=pattern(rows, columns, prefix, number, device))
-                else:
-                    x = block(x)
-                if number in self._indices:
-                    maps.append(vit.norm(x[0, prefix:]))
+            vit = self._halved if torch.is_autocast_enabled(device.type) else self.vit
+            maps = vit.forward_intermediates(
+                image.permute(2, 0, 1)[None], indices=self._indices, norm=True, intermediates_only=True
+            )
+        maps = [features[0].permute(1, 2, 0) for features in maps]
         if self.settings.colours:
             maps.append(self._colours(image))
-        return torch.cat(maps, dim=-1).unflatten(0, (rows, columns)).half()
+        return torch.cat(maps, dim=-1).half()
 
     def _colours(self, image: Tensor) -> Tensor:
-        """(tokens, 4 * 4 * 3), the mean colour in each sixteenth of a patch."""
+        """(rows, columns, 4 * 4 * 3), the mean colour in each sixteenth of a patch."""
         whole = image.new_tensor([0, 0, self.patch, self.patch])
         down, across = bin_weights(whole, COLOUR_SIDE, self.patch, self.patch)
         patches = image.unflatten(1, (-1, self.patch)).unflatten(0, (-1, self.patch)).transpose(1, 2)
-        return (
-            patches.flatten(2).flatten(0, 1) @ torch.kron(torch.kron(down, across), torch.eye(3).to(image)).T
-        )
+        return patches.flatten(2) @ torch.kron(torch.kron(down, across), torch.eye(3).to(image)).T

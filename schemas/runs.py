@@ -22,8 +22,9 @@ TENSORBOARD = "tensorboard"
 
 # Settings that a run of vild 0.3 or earlier lacks, and whose defaults are not what it did.
 _UNSTATED = {
-    "trunk": {"attention": "full", "colours": False},
+    "trunk": {"colours": False},
     "localiser": {"version": 1, "balance": 0},
+    "heads": {"balance": 0},
     "scoring": {"parts_yield": False},
 }
 

@@ -50,21 +50,18 @@ class Section(Record):
 class TrunkSettings(Section):
     """The frozen vision transformer under the student."""
 
-    name: str = "vit_small_patch14_dinov2.lvd142m"  # in timm
+    name: str = "vit_base_patch14_reg4_dinov2.lvd142m"  # in timm
     pretrained: bool = True
     blocks: tuple[PositiveInt, ...] = Field(
         default=(8, 12), min_length=1
     )  # counted from 1; outputs are joined
-    long_side: int = Field(default=672, ge=32, le=2048)  # pixels
-    attention: Literal["windows", "full"] = "windows"
+    long_side: int = Field(default=448, ge=32, le=2048)  # pixels
     colours: bool = True  # a token's features end with its pixels, reduced to 4 x 4
 
     def identity(self) -> dict[str, Any]:
         """What decides the features beside the weights. Listed, so that a new field renames no table."""
-        added = {"attention": self.attention != "full", "colours": self.colours}
-        return self.model_dump(
-            mode="json", include={"name", "blocks", "long_side", *filter(added.get, added)}
-        )
+        names = {"name", "blocks", "long_side"}
+        return self.model_dump(mode="json", include=names | {"colours"} if self.colours else names)
 
 
 class Schedule(Section):
@@ -86,8 +83,8 @@ class LocaliserSettings(Schedule):
 
     version: int = Field(default=2, ge=1, le=2)  # 1 is that of vild 0.3
     width: int = Field(default=96, ge=8, multiple_of=4)
-    balance: Fraction = 0.35  # at 0 all boxes count alike, and at 1 all classes
-    epochs: PositiveFloat = 6
+    balance: Fraction = 0.5  # at 0 all boxes count alike, and at 1 all classes
+    epochs: PositiveFloat = 8
     min_steps: PositiveInt = 600
     batch_size: PositiveInt = 4
     learning_rate: PositiveFloat = 2e-3
@@ -99,6 +96,7 @@ class HeadSettings(Schedule):
     width: PositiveInt = 512
     distillation_weight: NonNegativeFloat = 0.5
     distillation_loss: Annotated[str, AfterValidator(_loss_name)] = "l1"
+    balance: Fraction = 0.5  # as the localiser's, for `lite`
     epochs: PositiveFloat = 4
     min_steps: PositiveInt = 300
     batch_size: PositiveInt = 16
@@ -148,7 +146,7 @@ class RcnnSettings(Schedule):
 
 class ScoringSettings(Section):
     temperature: PositiveFloat | None = None  # None is the teacher's own
-    base_text_weight: Fraction = 1 / 2  # the text head's exponent; the image head has the rest
+    base_text_weight: Fraction = 2 / 3  # the text head's exponent; the image head has the rest
     novel_text_weight: Fraction = 1 / 3
     # The paper has none of these four.
     objectness: bool = True
@@ -208,5 +206,5 @@ class Settings(Section):
         if self.lite:
             return section != "rcnn"
         if section == "heads":
-            return name not in Schedule.model_fields
+            return name not in (*Schedule.model_fields, "balance")
         return key == "masks.enabled" or section not in ("trunk", "localiser", "masks")

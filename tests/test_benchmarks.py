@@ -57,7 +57,7 @@ def test_the_accuracy_benchmark_charges_a_row_for_every_stage_once(tmp_path, tea
     bench.imported(tiny.make_coco(tmp_path / "data", 3), "coco")
     bench.imported(tiny.make_coco(tmp_path / "data", 2, "val", first=500), "coco-val")
     row = bench.row("lite", transfer=False)
-    stages = ("features 192", "localiser lite", "proposals", "embed", "train lite")
+    stages = ("features test_vit 192", "localiser lite", "proposals", "embed", "train lite")
     assert row["minutes"] == pytest.approx(sum(bench.kept()[own]["minutes"] for own in stages))
     assert bench.row("lite", transfer=False) == row
     seeds = {name: row | {"bbox novel AP50": 10 * n} for n, name in enumerate(accuracy.SEEDS)}

@@ -77,14 +77,15 @@ class Loader:
         *,
         stored: RowGroups | None = None,
         masks: bool = False,
-        repeat_threshold: float = 0,
+        repeats: np.ndarray | None = None,
     ) -> None:
         self._examples, self._features, self._stored, self._masks = examples, features, stored, masks
         self._seed, self._device = seed, device
         self._dtype = torch.bfloat16 if has_bfloat16(device) else torch.float32
         self._augmentation = schedule if isinstance(schedule, RcnnSettings) else None
         self._at_once = schedule.micro_batch_size or schedule.batch_size
-        epochs = Epochs(examples, schedule.batch_size, seed, repeat_threshold, self._augmentation is not None)
+        repeats = np.ones(len(examples)) if repeats is None else repeats
+        epochs = Epochs(examples, schedule.batch_size, seed, repeats, self._augmentation is not None)
         self._epoch, self._steps_per_epoch = lru_cache(maxsize=1)(epochs.batches), epochs.steps
         self.steps = schedule.total_steps(epochs.steps)
 

@@ -117,6 +117,12 @@ def class_weights(examples: Sequence[Example], balance: float) -> np.ndarray:
     return (weights * counts.sum() / (weights * counts).sum()).astype(np.float32)
 
 
+def repeats_by_weight(examples: Sequence[Example], weights: np.ndarray) -> np.ndarray:
+    """By the root of what an image's boxes count for, and once on average. Variety is what carries over."""
+    worth = np.sqrt([weights[own.classes].sum(dtype=np.float64) for own in examples])
+    return worth / worth.mean()
+
+
 def repeat_factors(examples: Sequence[Example], threshold: float) -> np.ndarray:
     """As in LVIS: sqrt(threshold / share of images) for an image's rarest class, and at least 1."""
     if not threshold:
@@ -129,16 +135,17 @@ def repeat_factors(examples: Sequence[Example], threshold: float) -> np.ndarray:
 class Epochs:
     """Each epoch's batches, as positions of examples. They depend on the seed and its number alone.
 
+    `repeats` is how often each is expected in an epoch, which may be less than once.
     With `uniform`, batches are not made by shape, and all are about equally long: SGD would take a whole
     step on the few images of a short one.
     """
 
     def __init__(
-        self, examples: Sequence[Example], batch_size: int, seed: int, repeat_threshold: float, uniform: bool
+        self, examples: Sequence[Example], batch_size: int, seed: int, repeats: np.ndarray, uniform: bool
     ) -> None:
         self._batch_size, self._seed, self._uniform = batch_size, seed, uniform
         self._aspects = np.array([own.image.width / own.image.height for own in examples])
-        self._fractions, copies = np.modf(repeat_factors(examples, repeat_threshold))
+        self._fractions, copies = np.modf(repeats)
         self._certain = np.repeat(np.arange(len(examples)), copies.astype(int))
         self._extras = round(self._fractions.sum())
         self.steps = -(-(len(self._certain) + self._extras) // batch_size)

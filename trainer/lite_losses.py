@@ -17,9 +17,10 @@ RANDOM_BOXES = 4
 MASKED_BOXES = 16
 
 
-def lite_head_losses(student: Student, objective: Objective, batch: Batch) -> Losses:
+def lite_head_losses(student: Student, objective: Objective, weights: Tensor | None, batch: Batch) -> Losses:
+    """`weights` are the classes', for drawing true boxes."""
     parts = batch.seeded(1, batch.gt_boxes, batch.gt_classes, batch.stored_boxes, batch.extents)
-    sampled = [_text_regions(*own) for own in parts]
+    sampled = [_text_regions(weights, *own) for own in parts]
     return head_losses(student.heads, student(batch.inputs, batch.extents), sampled, batch, objective)[0]
 
 
@@ -31,10 +32,13 @@ def lite_mask_losses(student: Student, batch: Batch) -> Losses:
     return mask_losses(student.masks, student(batch.inputs, batch.extents), sampled, batch)
 
 
-def _text_regions(gt_boxes: Tensor, gt_classes: Tensor, stored: Tensor, extent: Tensor) -> Sampled:
+def _text_regions(
+    weights: Tensor | None, gt_boxes: Tensor, gt_classes: Tensor, stored: Tensor, extent: Tensor
+) -> Sampled:
     """An image with no taught label has none, and only distils."""
     if not len(gt_boxes):
         return labelled(gt_boxes, gt_boxes, gt_classes)
     picked = stored[torch.randperm(len(stored), device=stored.device)[:STORED_BOXES]]
-    boxes = [jittered(gt_boxes, JITTERED_BOXES, extent, 0.3), picked, anywhere(RANDOM_BOXES, extent)]
+    near = jittered(gt_boxes, JITTERED_BOXES, extent, 0.3, None if weights is None else weights[gt_classes])
+    boxes = [near, picked, anywhere(RANDOM_BOXES, extent)]
     return labelled(torch.cat(boxes), gt_boxes, gt_classes)

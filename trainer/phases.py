@@ -14,7 +14,7 @@ from vild.models.student import Student
 from vild.schemas.row_groups import RowGroups
 from vild.schemas.runs import RunInfo
 from vild.trainer.batches import Loader
-from vild.trainer.examples import Example, class_weights
+from vild.trainer.examples import Example, class_weights, repeat_factors, repeats_by_weight
 from vild.trainer.head_losses import Objective
 from vild.trainer.lite_losses import lite_head_losses, lite_mask_losses
 from vild.trainer.localiser_losses import localiser_losses, localiser_v1_losses
@@ -33,32 +33,42 @@ def plan_phases(
     """Mask R-CNN trains as a whole. `lite` trains its localiser, its heads and its masks in turn."""
     settings, objective = info.settings, Objective.of(info)
     loader = partial(Loader, features=features, seed=settings.seed, device=student.device)
-    regions: dict[str, Any] = {"stored": stored, "repeat_threshold": settings.repeat_threshold}
     labelled = [example for example in examples if len(example.boxes)]
+
+    def region_loader(useful: Sequence[Example], **options: Any) -> Loader:
+        return loader(
+            useful, stored=stored, repeats=repeat_factors(useful, settings.repeat_threshold), **options
+        )
 
     def has_embeddings(example: Example) -> bool:
         return bool(objective.distance and stored and example.image.sha256 in stored)
 
     if isinstance(student.localiser, Rpn):
         useful = [own for own in examples if len(own.boxes) or (own.only_distils and has_embeddings(own))]
-        batches = loader(useful, schedule=settings.rcnn, masks=info.masks, **regions)
+        batches = region_loader(useful, schedule=settings.rcnn, masks=info.masks)
         set_norm_momentum(student, batches.steps)
         return [Phase("rcnn", student, settings.rcnn, batches, partial(rcnn_losses, student, objective))]
 
     phases = []
     if not keeps_localiser:
-        batches = loader(labelled, schedule=settings.localiser)
-        weights = torch.from_numpy(class_weights(labelled, settings.localiser.balance)).to(student.device)
-        losses = (
-            partial(localiser_losses, student.localiser, weights)
-            if isinstance(student.localiser, Localiser)
-            else partial(localiser_v1_losses, student.localiser, weights)
-        )
+        weights = class_weights(labelled, settings.localiser.balance)
+        on_device = torch.from_numpy(weights).to(student.device)
+        if isinstance(student.localiser, Localiser):
+            batches = loader(
+                labelled, schedule=settings.localiser, repeats=repeats_by_weight(labelled, weights)
+            )
+            losses = partial(localiser_losses, student.localiser, on_device)
+        else:
+            batches = loader(labelled, schedule=settings.localiser)
+            losses = partial(localiser_v1_losses, student.localiser, on_device)
         phases.append(Phase("localiser", student.localiser, settings.localiser, batches, losses))
     if info.is_detector:
         useful = [own for own in examples if (objective.classifies and len(own.boxes)) or has_embeddings(own)]
-        batches = loader(useful, schedule=settings.heads, **regions)
-        losses = partial(lite_head_losses, student, objective)
+        batches = region_loader(useful, schedule=settings.heads)
+        drawn = None
+        if labelled and settings.heads.balance:
+            drawn = torch.from_numpy(class_weights(labelled, settings.heads.balance)).to(student.device)
+        losses = partial(lite_head_losses, student, objective, drawn)
         phases.append(Phase("heads", student.heads, settings.heads, batches, losses))
     if masked := [own for own in examples if own.masks]:
         batches = loader(masked, schedule=settings.masks, masks=True)

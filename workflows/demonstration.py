@@ -11,7 +11,12 @@ from vild.workflows.scenes import NOVEL, write_scenes
 
 SCENES = {"train": 200, "val": 60}
 # Smaller than `lite`, to suit a few minutes on two cores.
-SETTINGS = {"proposals": 10, "trunk.long_side": 392, "localiser.min_steps": 250}
+SETTINGS = {
+    "proposals": 10,
+    "trunk.name": "vit_small_patch14_dinov2.lvd142m",
+    "trunk.long_side": 392,
+    "localiser.min_steps": 400,
+}
 TILE = 480
 
 

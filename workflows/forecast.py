@@ -1,24 +1,27 @@
 """What `vild run` expects to take, before it starts the long stages."""
 
+import torch
 from rich.filesize import decimal
 
 from vild.models.crops import SCALES
 from vild.models.engines.choice import ranked
+from vild.models.features import feature_bytes
 from vild.models.teacher import find_teacher
+from vild.models.trunk import Trunk
 from vild.pipeline.embedding import embedding_bytes
 from vild.schemas.dataset import Dataset
 from vild.schemas.progress import duration
 from vild.schemas.settings import Settings
 from vild.schemas.store import Store
 
-# Work on one image at a long side of 504 pixels, in crops of the default teacher's fastest engine.
+# Work on one image of `lite`, in crops of the default teacher's fastest engine.
 # Ratios measured on two CPU cores; with another teacher or on a GPU they are only a rough guide.
-TRUNK_COST = 20
-LOCALISER_STEP_COST = 2.2
-PROPOSING_COST = 4
-HEADS_STEP_COST = 0.4
+TRUNK_COST = 42
+LOCALISER_STEP_COST = 2.8
+PROPOSING_COST = 5
+HEADS_STEP_COST = 0.6
 PRETRAINED_COST = 40  # of OWL-ViT, at its own size
-FEATURE_BYTES = 1.5e6
+TRUNK_WEIGHTS = 87e6  # of the trunk that was measured
 
 
 def forecast(
@@ -38,7 +41,7 @@ def forecast(
         return "The store has embeddings of all these images. Each stage computes only what it lacks."
     teacher = find_teacher(settings.teacher)
     rate = max(ranked(teacher, settings.precision).values())
-    regions, area = new * settings.proposals, (settings.trunk.long_side / 504) ** 2
+    regions = new * settings.proposals
     teaching = regions * len(SCALES) / rate
     if not settings.lite:
         steps = settings.rcnn.total_steps(-(-len(hashes) // settings.rcnn.batch_size)) * (1 + trains_proposer)
@@ -47,14 +50,18 @@ def forecast(
             f"{decimal(embedding_bytes(regions, new, teacher.width))} more in {store}, "
             f"and {steps:,} steps of Mask R-CNN at a batch of {settings.rcnn.batch_size}."
         )
-    work: float = (new + scored_images) * (TRUNK_COST + PROPOSING_COST)
+    with torch.device("meta"):
+        trunk = Trunk(settings.trunk)
+    size = sum(own.numel() for own in trunk.parameters()) / TRUNK_WEIGHTS
+    area = (settings.trunk.long_side / Settings().trunk.long_side) ** 2
+    work = (new + scored_images) * (TRUNK_COST * size + PROPOSING_COST)
     for schedule, cost in (
         (settings.localiser, LOCALISER_STEP_COST * (trains_proposer or pretrained)),
         (settings.heads, HEADS_STEP_COST),
     ):
         work += schedule.total_steps(-(-len(hashes) // schedule.batch_size)) * schedule.batch_size * cost
     rest = (work * area + new * PRETRAINED_COST * pretrained) / max(ranked(teacher, "fast").values())
-    features = (new + scored_images) * FEATURE_BYTES * area
+    features = (new + scored_images) * feature_bytes(trunk, dataset.images()) / len(hashes)
     disk = embedding_bytes(regions, new, teacher.width) + (
         features if features < settings.feature_cache_gb * 1e9 else 0
     )

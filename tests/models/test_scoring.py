@@ -42,7 +42,7 @@ def test_the_ensemble_trusts_text_for_base_classes_and_the_image_for_novel_ones(
 
 def test_lite_adds_scenery_and_counts_background_for_novel_classes():
     p_image = softmax(IMAGE @ np.vstack([CLASSES, SCENERY]).T / TAU)
-    base = P_TEXT[:, 3] ** 0.5 * p_image[:, 2] ** 0.5
+    base = P_TEXT[:, 3] ** (2 / 3) * p_image[:, 2] ** (1 / 3)
     novel = (P_TEXT[:, 2] + P_TEXT[:, 0]) ** (1 / 3) * p_image[:, 1] ** (2 / 3)
     found = scores(TEXT, IMAGE, LITE, SCENERY, asked=[2, 1])
     np.testing.assert_allclose(found, np.stack([base, novel], axis=1), rtol=1e-5)

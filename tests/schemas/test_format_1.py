@@ -51,7 +51,7 @@ def test_the_run_detects_what_it_did():
 
 def test_its_proposer_has_the_settings_of_the_recipe_that_resumes_it():
     stored, recipe = read_run("proposer").settings, load_settings("lite-0.3")
-    for section, names in (("trunk", {"attention", "colours"}), ("localiser", {"version", "balance"})):
+    for section, names in (("trunk", {"colours"}), ("localiser", {"version", "balance"})):
         assert getattr(stored, section).model_dump(include=names) == getattr(recipe, section).model_dump(
             include=names
         )

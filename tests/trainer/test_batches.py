@@ -17,7 +17,7 @@ from vild.schemas.recipe_files import load_settings
 from vild.schemas.row_groups import RowGroups
 from vild.schemas.store import Store
 from vild.trainer.batches import Loader
-from vild.trainer.examples import Epochs, Example, repeat_factors, taught_examples
+from vild.trainer.examples import Epochs, Example, repeat_factors, repeats_by_weight, taught_examples
 
 # A triangle in each pure colour, on black. Each fills the lower left half of its box.
 BOXES = {"red": [10, 15, 90, 70], "green": [200, 20, 80, 100], "blue": [110, 130, 150, 60]}
@@ -115,7 +115,7 @@ def examples_of(classes):
 
 @pytest.mark.parametrize("count", [3, 50, 131])
 def test_an_epoch_holds_each_image_once(count):
-    epochs = Epochs(examples_of([[0]] * count), 4, 0, 0, uniform=False)
+    epochs = Epochs(examples_of([[0]] * count), 4, 0, np.ones(count), uniform=False)
     first, second = (np.concatenate(epochs.batches(number)).tolist() for number in (0, 1))
     assert sorted(first) == sorted(second) == list(range(count))
     assert count == 3 or first != second
@@ -123,7 +123,7 @@ def test_an_epoch_holds_each_image_once(count):
 
 @pytest.mark.parametrize(("count", "sizes"), [(3, [3]), (9, [3, 3, 3])])
 def test_sgd_takes_no_step_on_an_epochs_few_last_images(count, sizes):
-    batches = Epochs(examples_of([[0]] * count), 4, 0, 0, uniform=True).batches(0)
+    batches = Epochs(examples_of([[0]] * count), 4, 0, np.ones(count), uniform=True).batches(0)
     assert [len(batch) for batch in batches] == sizes
     assert sorted(np.concatenate(batches)) == list(range(count))
 
@@ -132,8 +132,18 @@ def test_images_of_rare_classes_are_repeated_by_the_root_of_their_rarity():
     examples = examples_of([[0, 1, 1]] + [[0, 2]] * 4 + [[0]] * 94 + [[]])
     expected = [np.sqrt(0.09 / 0.01)] + [np.sqrt(0.09 / 0.04)] * 4 + [1] * 95
     np.testing.assert_allclose(repeat_factors(examples, 0.09), expected)
-    epochs = Epochs(examples, 8, 0, 0.09, uniform=False)
+    epochs = Epochs(examples, 8, 0, repeat_factors(examples, 0.09), uniform=False)
     counts = np.array([np.bincount(np.concatenate(epochs.batches(n)), minlength=100) for n in range(300)])
     np.testing.assert_allclose(counts.mean(axis=0), expected, atol=0.1)
     assert counts.min() == 1
     assert set(counts.sum(axis=1)) == {round(sum(expected))}
+
+
+def test_the_localiser_sees_an_image_by_the_root_of_its_boxes_weight():
+    examples = examples_of([[0]] * 4 + [[0, 1, 1]] * 2)
+    repeats = repeats_by_weight(examples, np.float32([1, 4]))
+    np.testing.assert_allclose(repeats, [0.6] * 4 + [1.8] * 2)
+    epochs = Epochs(examples, 4, 0, repeats, uniform=False)
+    counts = np.array([np.bincount(np.concatenate(epochs.batches(n)), minlength=6) for n in range(300)])
+    np.testing.assert_allclose(counts.mean(axis=0), repeats, atol=0.1)
+    assert set(counts.sum(axis=1)) == {6}
