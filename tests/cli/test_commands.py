@@ -88,7 +88,7 @@ def test_each_command_reports_in_words(command, project, teacher, line, words):
         ("embed --data toy-val", "vild proposals --data toy-val"),
         ("embed --data toy --teacher ./gone", "does not exist"),
         ("train --data toy-val --out x", "vild embed --data toy-val"),
-        ("train --data toy --out x --recipe heavy", "Choices: lite, paper-"),
+        ("train --data toy --out x --recipe heavy", "Choices: lite, lite-0.3, lite-small, paper-"),
         ("eval runs/gone --data toy", "is not a run"),
         ("detect gone.jpg --model runs/toy", "gone.jpg does not exist"),
         ("detect data/train.json --model runs/toy", "not an image"),

@@ -14,10 +14,10 @@ from vild.models.rpn import AnchorPredictions
 from vild.schemas.recipe_files import load_settings
 from vild.schemas.runs import read_run
 from vild.trainer.head_losses import Objective, head_losses
-from vild.trainer.localiser_losses import point_targets
 from vild.trainer.loop import Phase, _step
 from vild.trainer.means import Mean, own_shares
 from vild.trainer.optimisers import learning_rate, make_optimiser
+from vild.trainer.point_losses import point_targets
 from vild.trainer.rcnn_losses import rpn_losses
 from vild.trainer.sampling import labelled
 

@@ -30,7 +30,7 @@ IMAGE = "data/val/0501.jpg"
 
 
 def train(out, **changes):
-    settings = tiny.SETTINGS | {"scoring.scenery": False} | changes
+    settings = tiny.SETTINGS | {"scoring.scenery": False, "scoring.parts_yield": False} | changes
     return tiny.cli("train", "--data", "toy", "--novel", "plum", "--out", out, *tiny.words(settings))
 
 
@@ -234,3 +234,16 @@ def test_an_ablation_refuses_bad_input_before_it_trains(tmp_path, teacher, optio
     with pytest.raises(VildError, match=message):
         workflows.ablate("data", novel="plum", **options | {"settings": settings})
     assert not Path("store/proposers").exists()
+
+
+def test_parts_yield_lowers_some_scores_of_the_same_detections(project):
+    found = []
+    for wanted in (False, True):
+        train(f"run-{wanted}", **{"scoring.parts_yield": wanted})
+        workflows.eval(f"run-{wanted}", "toy-val", out=f"{wanted}.json", report=False)
+        results = json.loads(Path(f"{wanted}.json").read_text())
+        found.append({(own["image_id"], own["category_id"], *own["bbox"]): own["score"] for own in results})
+    assert found[0].keys() == found[1].keys()
+    ratios = [found[1][key] / score for key, score in found[0].items()]
+    assert min(ratios) < 0.9
+    assert max(ratios) == pytest.approx(1)
