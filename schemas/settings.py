@@ -84,7 +84,7 @@ class LocaliserSettings(Schedule):
     version: int = Field(default=2, ge=1, le=2)  # 1 is that of vild 0.3
     width: int = Field(default=96, ge=8, multiple_of=4)
     balance: Fraction = 0.5  # at 0 all boxes count alike, and at 1 all classes
-    epochs: PositiveFloat = 8
+    epochs: PositiveFloat = 2  # more gain a little on base classes, and lose much on novel ones
     min_steps: PositiveInt = 600
     batch_size: PositiveInt = 4
     learning_rate: PositiveFloat = 2e-3
