@@ -87,5 +87,5 @@ image: .venv/.installed-dataflow
 		--build-arg PINS="$$($(BIN)/python -m pip freeze | grep -iE '^(fsspec|gcsfs|open.clip.torch|pillow|pydantic|timm)==' | xargs)" \
 		$(if $(call given,TEACHER),--build-arg $(call setting,TEACHER,TEACHER)) .
 
-bench: install
-	$(BIN)/python benchmarks/embed.py $(SOURCE) $(call given,ARGS)
+bench: .venv/.installed-dev
+	$(BIN)/python benchmarks/speed.py $(SOURCE) $(call given,ARGS)

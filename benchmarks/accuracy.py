@@ -7,13 +7,11 @@ All rows distil the embeddings of the first, and are charged for mining and enco
 import argparse
 import fcntl
 import json
+import os
 import statistics
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
-
-import torch
 
 from vild import workflows
 from vild.models.engines.trial import processor
@@ -42,7 +40,7 @@ PAPER = {
     "rcnn.sampled_regions": 64,
     "rcnn.batch_size": 4,
     "rcnn.optimiser": "adamw",
-    "rcnn.learning_rate": 4e-4,
+    "rcnn.learning_rate": 8e-4,
     "rcnn.weight_decay": 0.05,
     "heads.width": 512,
     "masks.enabled": False,
@@ -71,19 +69,12 @@ class Bench:
         return values
 
     def timed(self, stage: str, work: Callable[[], object]) -> float:
-        """Minutes, which are those of the stage's first run."""
+        """Core-minutes of the stage's first run. Unlike the clock's, they let rows run side by side."""
         if stage not in self.kept():
-            started = time.perf_counter()
+            started = sum(os.times()[:4])
             work()
-            self.kept(
-                **{
-                    stage: {
-                        "minutes": (time.perf_counter() - started) / 60,
-                        "threads": torch.get_num_threads(),
-                    }
-                }
-            )
-        return self.kept()[stage]["minutes"]
+            self.kept(**{stage: (sum(os.times()[:4]) - started) / 60})
+        return self.kept()[stage]
 
     def imported(self, source: Path, name: str) -> float:
         return self.timed(f"import {name}", lambda: workflows.import_dataset(source, name, store=self.store))
@@ -133,7 +124,7 @@ class Bench:
         scored = workflows.eval(out, "coco-val", **scoring).model_dump()
         figures = {" ".join(key): scored[key[0]] and scored[key[0]][key[1]][key[2]] for key in FIGURES}
         figures["VOC AP50"] = workflows.eval(out, "voc", **scoring).bbox["all"]["AP50"] if transfer else None
-        return self.kept(**{f"row {row}": {"minutes": minutes} | figures})[f"row {row}"]
+        return self.kept(**{f"row {row}": {"core-minutes": minutes} | figures})[f"row {row}"]
 
     def rows(self) -> dict[str, dict[str, Any]]:
         return {key.removeprefix("row "): own for key, own in self.kept().items() if key.startswith("row ")}
@@ -165,11 +156,11 @@ def plot(rows: dict[str, dict[str, Any]], path: Path) -> None:
         "ViLD, ResNet-50 FPN": [row for row in rows if row.startswith("paper-")],
     }
     for colour, (label, names) in enumerate(curves.items()):
-        points = sorted((rows[name] for name in names), key=lambda own: own["minutes"])
+        points = sorted((rows[name] for name in names), key=lambda own: own["core-minutes"])
         for group, style in (("novel", "o-"), ("base", "s--")):
-            minutes, values = ([own[key] for own in points] for key in ("minutes", f"bbox {group} AP50"))
+            minutes, values = ([own[key] for own in points] for key in ("core-minutes", f"bbox {group} AP50"))
             axes.plot(minutes, values, style, color=f"C{colour}", label=f"{label}, {group}")
-    axes.set(xlabel="Minutes from images to trained run", ylabel="Box AP50", xlim=(0, None), ylim=(0, None))
+    axes.set(xlabel="Core-minutes of training", ylabel="Box AP50", xlim=(0, None), ylim=(0, None))
     axes.legend(loc="center left", frameon=False)
     figure.savefig(path, dpi=110)
 
@@ -191,8 +182,8 @@ def main() -> None:
         bench.row(row, transfer=bool(arguments.voc))
     print(processor())
     for stage, own in bench.kept().items():
-        if "threads" in own:
-            print(f"{stage}: {own['minutes']:.1f} minutes on {own['threads']} threads")
+        if not stage.startswith("row "):
+            print(f"{stage}: {own:.1f} core-minutes")
     if rows := bench.rows():
         print(table(rows))
         if arguments.plot:

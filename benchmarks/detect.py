@@ -2,12 +2,9 @@
 
 quality    AP50 over OV-COCO's 65 classes, and what asking for one class alone draws
 proposers  each pretrained proposer's recall and speed; with an LVIS file, on its classes that COCO lacks
-speed      the command on an image folder's first file, cold, and `Detector` on its first files, warm
 """
 
 import argparse
-import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
@@ -17,10 +14,8 @@ import torch
 from torchvision.ops import box_iou
 
 from vild import workflows
-from vild.models import Detector
 from vild.models.asked import Asked
 from vild.models.engines.trial import processor
-from vild.models.given_images import image_files
 from vild.models.images import decode
 from vild.models.pretrained import find_pretrained
 from vild.models.pretrained_proposer import PretrainedProposer
@@ -97,33 +92,17 @@ def proposers(data: str, models: list[str], store: str, limit: int | None) -> No
         )
 
 
-def speed(folder: str, model: str | None, limit: int) -> None:
-    paths = image_files([folder])[:limit]
-    command = [sys.executable, "-m", "vild.cli", "detect", paths[0], "--classes", "voc"]
-    for turn in ("first", "again"):
-        started = time.perf_counter()
-        subprocess.run([*command, *(["--model", model] if model else [])], check=True, capture_output=True)
-        print(f"The command, {turn}: {time.perf_counter() - started:.1f} s")
-    detector = Detector.load(model)
-    detector(paths[0], "voc")
-    started = time.perf_counter()
-    detector(paths, "voc")
-    print(f"Warm: {(time.perf_counter() - started) / len(paths):.2f} s an image")
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("what", choices=["quality", "proposers", "speed"])
-    parser.add_argument("data", help="a labelled dataset of the store; for speed, a folder")
+    parser.add_argument("what", choices=["quality", "proposers"])
+    parser.add_argument("data", help="a labelled dataset of the store")
     parser.add_argument("--model", help="a run or a pretrained proposer")
-    parser.add_argument("--limit", type=int, help="images, for proposers and speed")
+    parser.add_argument("--limit", type=int, help="images, for proposers")
     parser.add_argument("--store", default="store")
     arguments = parser.parse_args()
     print(processor())
     if arguments.what == "quality":
         quality(arguments.data, arguments.model, arguments.store)
-    elif arguments.what == "speed":
-        speed(arguments.data, arguments.model, arguments.limit or 20)
     else:
         models = [arguments.model] if arguments.model else [DEFAULT_PROPOSER, "facebook/detr-resnet-50"]
         proposers(arguments.data, models, arguments.store, arguments.limit)

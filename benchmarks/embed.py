@@ -8,8 +8,6 @@ With --random-weights it needs no network, and its cosines then say nothing abou
 import argparse
 import json
 import os
-import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Callable
@@ -20,6 +18,8 @@ import numpy as np
 import open_clip
 import pyarrow.parquet as pq
 import torch
+from photos import make_jobs, prepare_store
+from rows import vild
 from safetensors.torch import save_file
 from stock import Job, encode, load_model, stock_loop
 
@@ -27,21 +27,10 @@ from vild.models.devices import has_bfloat16
 from vild.models.engines.choice import SAMPLE_REGIONS
 from vild.models.engines.trial import processor
 from vild.pipeline.region_samples import sample_regions
-from vild.pipeline.sources import read_source
 from vild.schemas.columns import matrix
 from vild.schemas.settings import DEFAULT_TEACHER
 from vild.schemas.store import Store
 from vild.schemas.threads import cores
-from vild.workflows import import_dataset, proposals
-
-# The command's own peak. A child's `ru_maxrss` would start from this process's.
-COMMAND = """
-import atexit, sys
-from vild.cli.main import main
-peak = lambda: open("/proc/self/status").read().split("VmHWM:")[1].split()[0]
-atexit.register(lambda: print(peak(), file=sys.stderr))
-main()
-"""
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -69,62 +58,16 @@ def random_teacher(name: str, folder: Path) -> str:
     return str(folder)
 
 
-def make_jobs(arguments: argparse.Namespace, folder: Path) -> list[Job]:
-    """Photos and boxes. A counter after each JPEG's end makes a repeated photo new to the store."""
-    path = arguments.source / "train.json" if arguments.source.is_dir() else arguments.source
-    source, random = read_source(path, None, ""), np.random.default_rng(0)
-    keys = [key for key in source.keys if key in source.annotations]
-    folder.mkdir()
-    jobs, crops = [], 0
-    while crops < arguments.crops:
-        key = keys[len(jobs) % len(keys)]
-        size = np.array(source.sizes[key][::-1])
-        if arguments.boxes:
-            sides = size * np.exp(random.uniform(np.log(0.04), 0, (arguments.boxes, 2)))
-            corners = random.random(sides.shape) * (size - sides)
-        else:
-            corners, sides = np.hsplit(np.array([a.bbox for a in source.annotations[key]]), 2)
-        # Quarter pixels pass through JSON and float32 unchanged.
-        boxes = (np.hstack([corners, corners + sides]) * 4).round().clip(0, np.tile(size, 2) * 4) / 4
-        boxes = np.unique(boxes[(boxes[:, 2:] > boxes[:, :2]).all(axis=1)], axis=0)
-        copy = folder / f"{len(jobs):06d}.jpg"
-        copy.write_bytes((source.root / key).read_bytes() + copy.stem.encode())
-        jobs.append((copy, boxes.tolist()))
-        crops += 2 * len(boxes)
-    return jobs
-
-
-def prepare_store(store: Path, jobs: list[Job]) -> None:
-    results = [
-        {"image_id": path.name, "bbox": [x1, y1, x2 - x1, y2 - y1], "score": 1}
-        for path, boxes in jobs
-        for x1, y1, x2, y2 in boxes
-    ]
-    store.with_suffix(".json").write_text(json.dumps(results))
-    import_dataset(jobs[0][0].parent, "photos", limit=len(jobs), store=store)
-    proposals("photos", store.with_suffix(".json"), store=store)
-
-
 def time_vild(label: str, store: Path, teacher: str, precision: str) -> dict:
-    command = [sys.executable, "-c", COMMAND, "embed", "--data", "photos", "--json", "--store", str(store)]
+    options = ["--store", store, "--teacher", teacher, "--precision", precision]
     environment = os.environ | {"VILD_CACHE": str(store.parent / "cache")}
-    started = time.perf_counter()
-    done = subprocess.run(
-        [*command, "--teacher", teacher, "--precision", precision],
-        env=environment,
-        capture_output=True,
-        text=True,
-    )
-    seconds = time.perf_counter() - started
-    if done.returncode:
-        sys.exit(done.stderr)
-    print(done.stderr, file=sys.stderr)
-    result = json.loads(done.stdout)
+    ran = vild("embed", "--data", "photos", "--json", *options, env=environment)
+    result = json.loads(ran.stdout)
     return {
         "label": f"{label} ({', '.join(result['engines'])})",
         "crops": 2 * result["computed"],
-        "seconds": seconds,
-        "peak": int(done.stderr.split()[-1]) * 1024 / 1e9,
+        "seconds": ran.seconds,
+        "peak": ran.peak_gb,
         "path": result["path"],
     }
 
@@ -178,7 +121,7 @@ def main() -> None:
             if arguments.random_weights
             else arguments.teacher
         )
-        jobs = make_jobs(arguments, work / "photos")
+        jobs = make_jobs(arguments.source, work / "photos", arguments.crops, arguments.boxes)
         few = jobs[
             : 1 + np.searchsorted(np.cumsum([2 * len(boxes) for _, boxes in jobs]), arguments.peer_crops)
         ]

@@ -7,8 +7,6 @@ The regions are the labelled boxes of the first images. Prints the rows of a Mar
 
 import argparse
 import json
-import subprocess
-import sys
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -16,6 +14,7 @@ from typing import Any
 import numpy as np
 import open_clip
 import pyarrow.parquet as pq
+import rows
 import torch
 from huggingface_hub import snapshot_download
 from stock import load_model, stock_loop
@@ -34,8 +33,7 @@ CLASSES = [
 
 
 def vild(store: str, *arguments: object) -> dict[str, Any]:
-    command = [sys.executable, "-m", "vild.cli", *map(str, arguments), "--store", store, "--json"]
-    return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
+    return json.loads(rows.vild(*arguments, "--store", store, "--json").stdout)
 
 
 def stock_tokenizer(name: str) -> Any:
@@ -64,11 +62,13 @@ def compare(name: str, images: Path, store: str) -> list[object]:
     expected = None
     for precision in ("fast", "exact"):  # in this order, since fast would reuse exact
         report = vild(store, "embed", "--data", "sample", "--teacher", name, "--precision", precision)
-        rows = pq.read_table(report["path"]).to_pylist()
+        stored = pq.read_table(report["path"]).to_pylist()
         if expected is None:
-            expected = stock_loop(model, [(images / row["image_key"], [row["box"]]) for row in rows])
-            cells.append(len(rows))
-        agreement = cosines(np.array([row["embedding"] for row in rows], np.float64), expected.astype(float))
+            expected = stock_loop(model, [(images / row["image_key"], [row["box"]]) for row in stored])
+            cells.append(len(stored))
+        agreement = cosines(
+            np.array([row["embedding"] for row in stored], np.float64), expected.astype(float)
+        )
         cells.append(f"`{', '.join(report['engines'])}` {agreement.mean():.6f} / {agreement.min():.6f}")
     return [
         *cells,

@@ -1,6 +1,5 @@
 """The benchmarks' own plumbing, so that a change in the package does not leave them broken."""
 
-from argparse import Namespace
 
 import accuracy
 import detect
@@ -16,7 +15,7 @@ from vild.schemas.records import Category
 
 def test_the_teacher_benchmark_gives_vild_the_peers_boxes(tmp_path, teacher):
     source = tiny.make_coco(tmp_path / "data", 2)
-    jobs = embed.make_jobs(Namespace(source=source, crops=24, boxes=4), tmp_path / "photos")
+    jobs = embed.make_jobs(source, tmp_path / "photos", 24, 4)
     embed.prepare_store(tmp_path / "store", jobs)
     path = workflows.embed("photos", teacher=teacher, precision="exact").path
     cosines = embed.cosines(path, jobs, embed.stock_loop(embed.load_model(teacher), jobs), [])
@@ -58,7 +57,7 @@ def test_the_accuracy_benchmark_charges_a_row_for_every_stage_once(tmp_path, tea
     bench.imported(tiny.make_coco(tmp_path / "data", 2, "val", first=500), "coco-val")
     row = bench.row("lite", transfer=False)
     stages = ("features test_vit 192", "localiser lite", "proposals", "embed", "train lite")
-    assert row["minutes"] == pytest.approx(sum(bench.kept()[own]["minutes"] for own in stages))
+    assert row["core-minutes"] == pytest.approx(sum(bench.kept()[own] for own in stages))
     assert bench.row("lite", transfer=False) == row
     seeds = {name: row | {"bbox novel AP50": 10 * n} for n, name in enumerate(accuracy.SEEDS)}
     assert "| 10.0 ± 10.0 |" in accuracy.table(seeds)

@@ -27,7 +27,7 @@ def _core() -> Any:
     return ov.Core()
 
 
-def _compile(model: Any, *, exact: bool, streams: int) -> Any:
+def compile_model(model: Any, *, exact: bool, streams: int) -> Any:
     core = _core()
     # OpenVINO reports the hardware even where oneDNN, which has its kernels, is held below it.
     held = os.environ.get("ONEDNN_MAX_CPU_ISA", "").upper().startswith("AVX2")
@@ -60,7 +60,7 @@ class OpenVinoEngine(Engine):
         self.streams = min(cores(), 16)
         self._patch = teacher.identity.config["vision_cfg"]["patch_size"]
         graph = VitGraph(teacher, self.batch_size, statistics, convolutions)
-        compiled = _compile(graph.model(), exact=exact, streams=self.streams)
+        compiled = compile_model(graph.model(), exact=exact, streams=self.streams)
         self._requests: queue.SimpleQueue[Any] = queue.SimpleQueue()
         for _ in range(self.streams):
             self._requests.put(compiled.create_infer_request())
@@ -80,7 +80,7 @@ def calibrate(teacher: Teacher, crops: np.ndarray) -> Statistics:
     """The ranges of the inputs of the layers to quantise, over these (N, side, side, 3) crops."""
     crops = np.concatenate([crops, calibration_cards(teacher.side)])
     model, names = VitGraph(teacher, BATCH_SIZE).statistics_model()
-    compiled = _compile(model, exact=False, streams=1)
+    compiled = compile_model(model, exact=False, streams=1)
     tiles = patches(crops, teacher.identity.config["vision_cfg"]["patch_size"])
     rows = np.arange(len(crops) + -len(crops) % BATCH_SIZE).reshape(-1, BATCH_SIZE) % len(crops)
     results = [compiled([tiles[batch]]) for batch in rows]

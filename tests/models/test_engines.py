@@ -104,10 +104,10 @@ def test_a_signal_is_handled_after_openvino_models_end_out_of_order():
     pytest.importorskip("vild.models.engines.openvino_runtime")
     code = """
 import signal
-from vild.models.engines.openvino_engines import _compile
+from vild.models.engines.openvino_engines import compile_model
 from vild.models.engines.openvino_runtime import op, ov
 def compiled():
-    return _compile(ov.Model([op.relu(x := op.parameter([1], ov.Type.f32))], [x]), exact=True, streams=1)
+    return compile_model(ov.Model([op.relu(x := op.parameter([1], ov.Type.f32))], [x]), exact=True, streams=1)
 first, second = compiled(), compiled()
 del first, second
 signal.signal(signal.SIGTERM, lambda *_: print("handled"))
