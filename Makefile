@@ -30,7 +30,7 @@ RUNNER_OPTIONS = $(call option,--runner,RUNNER) $(call option,--scheduler,SCHEDU
 	$(call option,--project,PROJECT) $(call option,--region,REGION) $(call option,--bucket,BUCKET) \
 	$(call option,--worker-image,WORKER_IMAGE) $(call option,--gpu,GPU) $(call option,--beam,BEAM)
 
-.PHONY: help install demo all import rpn proposals embed train eval status verify test lint kills ablation bench image
+.PHONY: help install demo all import rpn proposals embed train eval status verify test lint reference kills ablation bench image
 
 help:
 	@sed -n '1,7s/^# \{0,1\}//p' Makefile
@@ -71,6 +71,9 @@ lint: .venv/.installed-dev
 	$(BIN)/ruff format --check .
 	mkdir -p build/src && ln -sfn ../.. build/src/vild
 	MYPYPATH=build/src $(BIN)/mypy $(addprefix -p vild.,schemas models pipeline trainer workflows cli)
+
+reference: install
+	$(BIN)/python tests/reference.py
 
 kills: .venv/.installed-dev
 	$(BIN)/python -m pytest tests/cli/test_kills.py --kills-per-stage 10

@@ -33,7 +33,7 @@ def owl_vit(name: str, classes: list[str], autocast: bool) -> Callable[[Path], o
     @torch.inference_mode()
     def detect(path: Path) -> object:
         image = Image.open(path).convert("RGB")
-        given = processor(text=[classes], images=image, return_tensors="pt").to(model.device)
+        given = processor(text=[classes], images=image, padding=True, return_tensors="pt").to(model.device)
         with torch.autocast(model.device.type, torch.bfloat16, enabled=autocast):
             found = model(**given)
         return processor.post_process_grounded_object_detection(found, target_sizes=[image.size[::-1]])

@@ -3,7 +3,6 @@
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 from photos import labels_in, repeated
 
@@ -23,7 +22,6 @@ class Inputs:
     lvis: tuple[Path, Path] | None = None  # labels and their images
     teacher: str = DEFAULT_TEACHER
     proposer: str = DEFAULT_PROPOSER
-    settings: dict[str, Any] = field(default_factory=dict)
 
     def count(self, usual: int, least: int = 2) -> int:
         return max(least, round(usual * self.size))
@@ -36,7 +34,7 @@ class Inputs:
     def students(self) -> list[Path]:
         if self.runs:
             return self.runs
-        settings = self.settings | _UNTRAINED | {"teacher": self.teacher}
+        settings = _UNTRAINED | {"teacher": self.teacher}
         out, store = self.work / "lite", self.work / "lite-store"
         workflows.run(self.sample(4, "few"), settings=settings, until="train", out=out, store=store)
         return [out]

@@ -38,7 +38,9 @@ def vild(store: str, *arguments: object) -> dict[str, Any]:
 
 def stock_tokenizer(name: str) -> Any:
     model, _, tag = name.partition("/")
-    if "hf_tokenizer_name" in open_clip.get_model_config(model)["text_cfg"]:
+    if Path(name).is_dir():
+        model = f"local-dir:{name}"
+    elif "hf_tokenizer_name" in open_clip.get_model_config(model)["text_cfg"]:
         # By name, transformers asks for a config.json that SigLIP lacks, which fails through some mirrors.
         repository = open_clip.get_pretrained_cfg(model, tag)["hf_hub"].rpartition("/")[0]
         model = f"local-dir:{snapshot_download(repository, allow_patterns=['*.json', '*.txt', '*.model'])}"

@@ -18,6 +18,7 @@ from vild.cli.options import call, command
 )
 @click.option("--out", metavar="FILE", help="Write the run's detections to a new COCO results file.")
 @click.option("--report", metavar="FILE", help="Write the HTML page to a new file.  [default: in RUN/eval]")
+@click.option("--overwrite", is_flag=True, help="Replace those files.")
 @click.option(
     "--method",
     type=click.Choice(["clip-on-crops", "vild-text+clip"]),

@@ -48,19 +48,21 @@ def extent_of(size: Size, like: Tensor) -> Tensor:
     return torch.as_tensor(size).to(like).flip(0)
 
 
+def shared_area(a: Tensor, b: Tensor) -> Tensor:
+    """Of boxes that broadcast against each other."""
+    overlap = torch.minimum(a[..., 2:], b[..., 2:]) - torch.maximum(a[..., :2], b[..., :2])
+    return overlap.clamp(min=0).prod(dim=-1)
+
+
 def paired_iou(a: Tensor, b: Tensor) -> Tensor:
-    """IoU of boxes that broadcast against each other."""
-    overlap = (torch.minimum(a[..., 2:], b[..., 2:]) - torch.maximum(a[..., :2], b[..., :2])).clamp(min=0)
-    shared = overlap.prod(dim=-1)
+    """As they broadcast."""
+    shared = shared_area(a, b)
     return shared / (sizes(a).prod(dim=-1) + sizes(b).prod(dim=-1) - shared).clamp(min=1e-9)
 
 
 def shares_inside(boxes: Tensor, others: Tensor) -> Tensor:
     """(R, G), the share of each box's area that lies in each of the others."""
-    shared = torch.minimum(boxes[:, None, 2:], others[:, 2:]) - torch.maximum(
-        boxes[:, None, :2], others[:, :2]
-    )
-    return shared.clamp(min=0).prod(dim=-1) / sizes(boxes).prod(dim=-1, keepdim=True).clamp(min=1e-9)
+    return shared_area(boxes[:, None], others) / sizes(boxes).prod(dim=-1, keepdim=True).clamp(min=1e-9)
 
 
 def distinct_first(boxes: Tensor, scores: Tensor, iou: float, count: int) -> tuple[Tensor, int]:

@@ -6,8 +6,7 @@ import numpy as np
 from PIL import Image
 
 from vild.models.crops import Cuts
-from vild.models.engines.catalogue import build_engine, uncalibrated
-from vild.models.engines.engine import Engine
+from vild.models.engines.ready import ready_engine
 from vild.models.teacher import Teacher
 
 
@@ -15,14 +14,3 @@ def example_vectors(teacher: Teacher, images: Sequence[Image.Image]) -> np.ndarr
     """(N, D) float32 unit vectors. Each upright RGB image is taken whole, as a crop of one object."""
     vectors = ready_engine(teacher).encode(images, lambda own: Cuts(own, np.array([(0, 0, *own.size)])))
     return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
-
-
-_ready: dict[str, Engine] = {}
-
-
-def ready_engine(teacher: Teacher) -> Engine:
-    """For a few images, which would be done sooner than engines are timed and calibrated. Keeps the last."""
-    if (key := teacher.identity.model_dump_json()) not in _ready:
-        _ready.clear()
-        _ready[key] = build_engine(uncalibrated(teacher), teacher, dict, few=True)
-    return _ready[key]

@@ -11,7 +11,7 @@ from torchvision.ops import nms
 
 from vild.models.boxes import Size
 from vild.models.crops import Cuts, crop_windows, ensemble
-from vild.models.examples import ready_engine
+from vild.models.engines.ready import ready_engine
 from vild.models.maps import Maps
 from vild.models.pretrained import Pretrained
 from vild.models.pretrained_proposer import PretrainedProposer

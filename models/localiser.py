@@ -22,7 +22,7 @@ class Localiser(nn.Module):
         (features,), extents = maps.levels, maps.extents
         dense, views = self.dense(features, extents)
         boxes, points = dense.best(extents)
-        prior = (dense.foreground.sigmoid() ** 0.1 * dense.iou.sigmoid() ** 0.75)[0, points]
+        prior = dense.foreground[0, points].sigmoid() ** 0.1 * dense.iou[0, points].sigmoid() ** 0.75
         refined = self.refiner(views, boxes[None])
         boxes, scores = clipped(refined.boxes[0], extents), prior * refined.hit[0].sigmoid() ** 2
         rows, _ = distinct_first(boxes, scores, 0.75, REFINED_TWICE)

@@ -11,6 +11,7 @@ from vild.models.devices import full_precision
 POINTS_PER_TOKEN = 2  # along each axis
 # Fixed, whatever the caller keeps, so that the top M proposals are a prefix of the top 2M.
 CANDIDATES = 300
+CANDIDATES_IOU = 0.65  # of their NMS
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class PointPredictions:
     def best(self, extents: Tensor) -> tuple[Tensor, Tensor]:
         """The first image's (R, 4) candidates, and their (R,) positions among the points."""
         boxes = clipped(self.boxes[0], extents)
-        kept, _ = distinct_first(boxes, self.scores()[0], 0.65, CANDIDATES)
+        kept, _ = distinct_first(boxes, self.scores()[0], CANDIDATES_IOU, CANDIDATES)
         return boxes[kept], kept
 
 

@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from vild.models.cache import hub_file, hub_folder
+from vild.models.hub import hub_file, hub_folder
 from vild.models.teacher import HUB
 from vild.models.teachers.weights import NO_PICKLE
 from vild.schemas.errors import VildError

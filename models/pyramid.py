@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn.functional import interpolate, pad
 from torchvision.ops.feature_pyramid_network import FeaturePyramidNetwork, LastLevelMaxPool
 
-from vild.models.cache import hub_file
+from vild.models.hub import hub_file
 from vild.models.layers import NORM_EPSILON, batch_norm, norms
 from vild.schemas.errors import VildError, suggest
 from vild.schemas.settings import RcnnSettings

@@ -22,7 +22,7 @@ from vild.schemas.runs import RunInfo
 
 
 @dataclass(frozen=True)
-class Embedded:
+class HeadOutputs:
     """Regions after the heads. A vector is None where the method does not score with it."""
 
     boxes: Tensor  # (R, 4), moved where the head moves them
@@ -103,7 +103,7 @@ class Student(nn.Module):
             return self.localiser.propose(maps)
 
     @torch.no_grad()
-    def embed(self, maps: Maps, boxes: Tensor) -> Embedded:
+    def embed(self, maps: Maps, boxes: Tensor) -> HeadOutputs:
         with mixed_precision(self.device):
             regions = self.heads.pool(maps, [boxes])
             vectors, deltas = self.heads(regions)
@@ -111,7 +111,7 @@ class Student(nn.Module):
         if deltas.shape[1]:
             boxes = clipped(BOX_CODER.decode_single(deltas, boxes), maps.extents[0])
         only_distilled = self.settings.method == "vild-image" and not self.heads.learned
-        return Embedded(boxes, None, vectors) if only_distilled else Embedded(boxes, vectors, image)
+        return HeadOutputs(boxes, None, vectors) if only_distilled else HeadOutputs(boxes, vectors, image)
 
     @torch.no_grad()
     def segment(self, maps: Maps, boxes: Tensor) -> Tensor:

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from vild.models.cache import hub_file, hub_folder
+from vild.models.hub import hub_file, hub_folder
 from vild.models.teachers import align_teacher, open_clip_teacher, own_teacher
 from vild.models.teachers.interface import Teacher
 from vild.models.teachers.own_teacher import OwnTeacher

@@ -9,8 +9,8 @@ from open_clip.model import _build_text_tower, _build_vision_tower, _pooled_imag
 from open_clip.tokenizer import DEFAULT_CONTEXT_LENGTH, HFTokenizer, SimpleTokenizer
 from torch import Tensor, nn
 
-from vild.models.cache import hub_file, hub_folder
 from vild.models.devices import default_device, mixed_precision
+from vild.models.hub import hub_file, hub_folder
 from vild.models.prompt_trees import encode_as_trees
 from vild.models.teachers.interface import Teacher, TextEncoder, refuse_long
 from vild.models.teachers.weights import load_part, number_formats

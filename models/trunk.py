@@ -13,8 +13,8 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from vild.models.boxes import bin_weights
-from vild.models.cache import hub_file
 from vild.models.devices import default_device, fused_attention_is_slow, mixed_precision
+from vild.models.hub import hub_file
 from vild.models.images import DECODER_VERSION
 from vild.schemas.errors import VildError, suggest
 from vild.schemas.settings import TrunkSettings

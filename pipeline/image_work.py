@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from vild.models.pretrained_proposer import PretrainedProposer
     from vild.models.student import Student
 
-Finder = Callable[[ImageRecord], Regions]
+RegionsOf = Callable[[ImageRecord], Regions]
 
 
 @dataclass
@@ -34,7 +34,7 @@ class ImageWork(ABC):
     schema: pa.Schema
 
     @abstractmethod
-    def finder(self, index: int) -> Finder:
+    def finder(self, index: int) -> RegionsOf:
         """For the images of this shard."""
 
     def __call__(self, task: Task, _: None) -> None:
@@ -70,7 +70,7 @@ class PretrainedWork(ImageWork):
             raise VildError(f"{self.name} has other weights or settings here than where the job started.")
         return PretrainedProposer(found)
 
-    def finder(self, index: int) -> Finder:
+    def finder(self, index: int) -> RegionsOf:
         return lambda image: self._network(decode(self.dataset.read(image)), self.most)
 
 
@@ -87,7 +87,7 @@ class StudentWork(ImageWork):
 
         return Student.restore(self.info, read_weights(str(self.table.folder), self.info))
 
-    def finder(self, index: int) -> Finder:
+    def finder(self, index: int) -> RegionsOf:
         from vild.models.features import Features
 
         network = self._network

@@ -157,6 +157,7 @@ def _mine(
         else {"rcnn": settings.rcnn.identity(), "second_stage": second_stage}
     )
     recipe = {"proposer": info.weights_sha256, **view, "version": PROPOSER_VERSION, "most": most}
+    recipe |= {"decoder": DECODER_VERSION} if DECODER_VERSION > 1 else {}  # format 1 left the first unstated
     # The table keeps its proposer, for the workers and for the student that starts from it.
     build = plan_images(
         store, dataset, "proposals", recipe, info.seen, Path(run).name, run_files(run, info), retry_failed

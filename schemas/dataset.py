@@ -38,19 +38,15 @@ class Labels:
     boxes: np.ndarray  # (G, 4) float32
     names: np.ndarray  # (G,) str
     crowd: np.ndarray  # (G,) bool
-    areas: np.ndarray  # (G,) float32
-    segmentations: np.ndarray | None = None  # (G,) object: COCO polygons or RLE as JSON text, or None
 
     @classmethod
-    def from_arrow(cls, rows: pa.Table, masks: bool = False) -> "Labels":
-        columns = ["category", "crowd", "area", *(["segmentation"] if masks else [])]
-        return cls(matrix(rows["box"]), *(rows[name].to_numpy() for name in columns))
+    def from_arrow(cls, rows: pa.Table) -> "Labels":
+        return cls(matrix(rows["box"]), rows["category"].to_numpy(), rows["crowd"].to_numpy())
 
     def objects(self, classes: Collection[str]) -> "Labels":
         """The single objects of these classes: no crowd regions."""
         keep = np.array([name in classes for name in self.names], bool) & ~self.crowd
-        segmentations = None if self.segmentations is None else self.segmentations[keep]
-        return Labels(self.boxes[keep], self.names[keep], self.crowd[keep], self.areas[keep], segmentations)
+        return Labels(self.boxes[keep], self.names[keep], self.crowd[keep])
 
 
 @dataclass(frozen=True)
@@ -133,6 +129,6 @@ class Dataset:
         for by_key in table.folder.each(table.read_by_key, table.all_markers()):
             yield from by_key.items()
 
-    def labels(self, masks: bool = False) -> dict[str, Labels]:
-        """By image key, as in `label_rows`. `segmentations` is None without `masks`."""
-        return {key: Labels.from_arrow(rows, masks) for key, rows in self.label_rows()}
+    def labels(self) -> dict[str, Labels]:
+        """By image key, as in `label_rows`."""
+        return {key: Labels.from_arrow(rows) for key, rows in self.label_rows()}

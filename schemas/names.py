@@ -58,7 +58,7 @@ def read_attributes(names: Names) -> list[str]:
     return read_names(
         word
         for name in _entries(names)
-        for word in (COLOURS if name.strip() in ("colours", "colors") else [name])
+        for word in (COLOURS if isinstance(name, str) and name.strip() in ("colours", "colors") else [name])
     )
 
 

@@ -1,7 +1,7 @@
 """From a recipe and KEY=VALUE changes to settings."""
 
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, get_args
@@ -83,3 +83,16 @@ def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     for key, value in values.items():
         flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {prefix + key: value}
     return flat
+
+
+def differences(own: Settings, other: Settings, names: Collection[str]) -> list[str]:
+    """The keys among these settings and sections that would make the two train other weights.
+
+    Not `micro_batch_size`: a run may go on with other hardware, which holds another number of images at once.
+    """
+    ours, theirs = (flatten(settings.model_dump(include=set(names))) for settings in (own, other))
+    return [
+        key
+        for key in ours
+        if ours[key] != theirs[key] and own.uses(key) and not key.endswith(".micro_batch_size")
+    ]

@@ -8,7 +8,7 @@ from pydantic import field_validator
 from vild.schemas.errors import VildError
 from vild.schemas.fingerprints import checksum
 from vild.schemas.folder import Folder
-from vild.schemas.recipe_files import flatten
+from vild.schemas.recipe_files import differences
 from vild.schemas.records import Category, Record, Seen, TeacherIdentity, Versioned
 from vild.schemas.settings import Settings
 from vild.schemas.splits import Split
@@ -104,16 +104,8 @@ class RunInfo(Versioned):
             names += ["method", "scoring", "synonyms"]
         if not self.labels:
             names += ["least_objectness"]
-        # A run may go on with other hardware, which holds another number of images at once.
-        own, others = (
-            {
-                key: value
-                for key, value in flatten(info.settings.model_dump(include=set(names))).items()
-                if self.settings.uses(key) and not key.endswith(".micro_batch_size")
-            }
-            for info in (self, other)
-        )
-        return (self.inputs, self.taught, own) == (other.inputs, other.taught, others)
+        same_inputs = (self.inputs, self.taught) == (other.inputs, other.taught)
+        return same_inputs and not differences(self.settings, other.settings, names)
 
 
 def peek_run(run: str | Path) -> RunInfo | None:

@@ -1,13 +1,20 @@
 """The benchmarks' own plumbing, so that a change in the package does not leave them broken."""
 
+import math
 
 import accuracy
 import detect
+import detection_speed
 import embed
 import large_store
 import paper_recipes
 import pytest
+import scored
+import speed
+import teacher_speed
 import tiny
+from inputs import Inputs
+from rows import Row
 
 from vild import workflows
 from vild.schemas.records import Category
@@ -63,3 +70,22 @@ def test_the_accuracy_benchmark_charges_a_row_for_every_stage_once(tmp_path, tea
     assert "| 10.0 ± 10.0 |" in accuracy.table(seeds)
     accuracy.plot(seeds, tmp_path / "plot.png")
     assert tiny.Image.open(tmp_path / "plot.png").width > 0
+
+
+@pytest.mark.parametrize("group", ["embed", "shapes", "proposals", "detector", "names", "lvis"])
+def test_a_group_of_the_speed_table_measures_its_rows(group, project, teacher, owl, monkeypatch):
+    monkeypatch.setattr(teacher_speed, "LARGE", 300)
+    monkeypatch.setattr(detection_speed, "LARGE", 300)
+    scored.make_labels(labels := project / "lvis" / "lvis.json", lvis=True, images=3)
+    for path in list(labels.parent.glob("*/*.jpg")):
+        path.rename(labels.with_name(path.name))
+    lvis, runs = (labels, labels.parent), [project / "runs/toy"]
+    inputs = Inputs(project / "data", project / "work", 0.01, runs, lvis, teacher, owl)
+    rows = [row for row in speed.GROUPS[group](inputs) if "GPU" not in row.path]
+    assert rows
+    assert all(math.isfinite(row.figure) for row in rows)
+
+
+def test_a_row_says_when_it_misses_its_target():
+    assert str(Row("a", "b", 1.994, 2)) == "| a | b | 1.99x | 2x, **missed** |  |"
+    assert str(Row("a", "", 4, 5, "%", lower_is_better=True)) == "| a |  | 4.0% | ≤ 5% |  |"

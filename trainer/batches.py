@@ -17,7 +17,8 @@ from vild.schemas.row_groups import RowGroups
 from vild.schemas.settings import RcnnSettings, Schedule
 from vild.schemas.threads import ahead, cores
 from vild.trainer.augmentation import Placement, jitter
-from vild.trainer.examples import Epochs, Example
+from vild.trainer.epochs import Epochs
+from vild.trainer.examples import Example
 from vild.trainer.true_masks import TrueMasks, cut_masks
 
 MOST_OBJECTS = 300  # an image, for Mask R-CNN

@@ -28,7 +28,7 @@ from vild.trainer.verdicts import judge_detections, judge_proposals
 @dataclass(frozen=True)
 class Scored:
     evaluation: Evaluation
-    details: Details | None = None  # only the leader has them, and vild 0.2 kept none
+    details: Details | None = None  # only the leader has them, and kept figures may lack them
     stem: str = ""  # of its files, relative to the run's folder
     kept: bool = False  # by an earlier command
 
@@ -74,8 +74,6 @@ def evaluate_run(
     )
     if not ranks.leads:
         return Scored(cast(Evaluation, ranks.gather(None)[0]), stem=stem)
-    if out is not None:
-        write_results(out, benchmark, predicted.found)
     if predicted.found:
         evaluation, details = evaluate_detections(benchmark, predicted.found)
     else:
@@ -96,4 +94,6 @@ def evaluate_run(
     with suppress(OSError):  # someone else's run can be scored too
         folder.write(details_file, details.to_bytes())
         folder.write(figures_file, evaluation.to_bytes())
+    if out is not None:
+        write_results(out, benchmark, predicted.found)
     return Scored(ranks.gather(evaluation)[0], details, stem)

@@ -1,4 +1,4 @@
-"""The images that a run trains on, and their order."""
+"""The images that a run trains on, with their taught labels."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -16,12 +16,8 @@ from vild.schemas.table import Table
 
 TAUGHT_COLUMNS = ["image_key", "box", "category", "crowd", "segmentation"]  # of a labels table
 
-# Batches are made of images of like shape, to pad less, within this many batches' worth of images.
-BATCHES_SORTED_TOGETHER = 8
-
 
 LABEL_SHARDS_KEPT = 16  # in memory, for their masks
-SCARCE_BOXES = 30
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,66 +98,3 @@ def taught_examples(dataset: Dataset, taught: Sequence[str], masks: bool) -> lis
         Example(image, *labels.get(image.image_key, _NOTHING), only_distils=image.image_key not in labels)
         for image in dataset.images()
     ]
-
-
-def scarce_classes(examples: Sequence[Example], taught: Sequence[str]) -> tuple[str, ...]:
-    """Those with too few boxes to teach a text head as much as unlabelled images teach the other."""
-    counts = np.bincount(np.concatenate([own.classes for own in examples]), minlength=len(taught))
-    return tuple(name for name, count in zip(taught, counts, strict=True) if count < SCARCE_BOXES)
-
-
-def class_weights(examples: Sequence[Example], balance: float) -> np.ndarray:
-    """What a box of each class counts for: its class's count to the power -`balance`, and 1 on average."""
-    counts = np.bincount(np.concatenate([own.classes for own in examples]))
-    weights = np.maximum(counts, 1.0) ** -balance
-    return (weights * counts.sum() / (weights * counts).sum()).astype(np.float32)
-
-
-def repeats_by_weight(examples: Sequence[Example], weights: np.ndarray) -> np.ndarray:
-    """By the root of what an image's boxes count for, and once on average. Variety is what carries over."""
-    worth = np.sqrt([weights[own.classes].sum(dtype=np.float64) for own in examples])
-    return worth / worth.mean()
-
-
-def repeat_factors(examples: Sequence[Example], threshold: float) -> np.ndarray:
-    """As in LVIS: sqrt(threshold / share of images) for an image's rarest class, and at least 1."""
-    if not threshold:
-        return np.ones(len(examples))
-    present = [np.unique(example.classes) for example in examples]
-    shares = np.bincount(np.concatenate(present)) / len(examples)
-    return np.array([np.sqrt(threshold / shares[own].min(initial=threshold)) for own in present])
-
-
-class Epochs:
-    """Each epoch's batches, as positions of examples. They depend on the seed and its number alone.
-
-    `repeats` is how often each is expected in an epoch, which may be less than once.
-    With `uniform`, batches are not made by shape, and all are about equally long: SGD would take a whole
-    step on the few images of a short one.
-    """
-
-    def __init__(
-        self, examples: Sequence[Example], batch_size: int, seed: int, repeats: np.ndarray, uniform: bool
-    ) -> None:
-        self._batch_size, self._seed, self._uniform = batch_size, seed, uniform
-        self._aspects = np.array([own.image.width / own.image.height for own in examples])
-        self._fractions, copies = np.modf(repeats)
-        self._certain = np.repeat(np.arange(len(examples)), copies.astype(int))
-        self._extras = round(self._fractions.sum())
-        self.steps = -(-(len(self._certain) + self._extras) // batch_size)
-
-    def batches(self, number: int) -> list[np.ndarray]:
-        random, order = np.random.default_rng([self._seed, number]), self._certain
-        if self._extras:
-            # Evenly spaced marks along the fractions pick each by its size, and equally many in every epoch.
-            shuffled = random.permutation(len(self._fractions))
-            ends = self._fractions[shuffled].cumsum()
-            marks = (np.arange(self._extras) + random.random()) * ends[-1] / self._extras
-            order = np.concatenate([order, shuffled[np.searchsorted(ends, marks)]])
-        order = order[random.permutation(len(order))]
-        if self._uniform:
-            return np.array_split(order, self.steps)
-        groups = np.arange(len(order)) // (BATCHES_SORTED_TOGETHER * self._batch_size)
-        order = order[np.lexsort((self._aspects[order], groups))]
-        batches = np.split(order, range(self._batch_size, len(order), self._batch_size))
-        return [batches[position] for position in random.permutation(self.steps)]

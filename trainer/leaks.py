@@ -18,9 +18,10 @@ def with_leaks(evaluation: Evaluation, benchmark: Benchmark, info: RunInfo, stor
         warnings.append(
             "The proposals came from outside, so whether novel classes' labels shaped the run is unknown."
         )
-    trained = set().union(
-        *(table.hashes() for own in info.trained_on if (table := store.table("dataset", own)))
-    )
+    tables = [store.table("dataset", own) for own in info.trained_on]
+    trained = set().union(*(table.hashes() for table in tables if table))
+    if not all(tables):
+        warnings.append("This store lacks the run's training images, so whether it saw these is unknown.")
     if shared := sum(image.sha256 in trained for image in benchmark.images):
         warnings.append(f"The run or its proposer was trained on {shared:,} of these images.")
     return evaluation.but(

@@ -11,10 +11,10 @@ from vild.models.teacher import find_teacher, teacher_of
 from vild.models.vocabulary import SCENERY, everyday_names
 from vild.models.word_vectors import word_vectors
 from vild.schemas.dataset import Dataset
-from vild.schemas.errors import VildError
+from vild.schemas.errors import VildError, listing
 from vild.schemas.fingerprints import file_checksum
 from vild.schemas.plugins import is_function_name, load_function
-from vild.schemas.recipe_files import load_settings
+from vild.schemas.recipe_files import differences, load_settings
 from vild.schemas.records import Kind, Seen
 from vild.schemas.runs import Distillation, Words
 from vild.schemas.settings import Settings
@@ -199,16 +199,18 @@ def _settings(
         made["proposals"] = proposals.header.recipe["most"]
     taken, suggested = start.fixed_settings() if start else {}, start.suggested_settings() if start else {}
     settings = load_settings(recipe, overrides, Settings(**made, **taken | suggested))
-    for key, value in taken.items():
-        # A localiser that trains on may have another schedule.
-        if getattr(settings, key) != value and not (
-            key in suggested
-            and (settings.localiser.version, settings.localiser.width) == (value.version, value.width)
-        ):
-            raise VildError(
-                f"The student takes its {key} from a proposal network with other {key} settings. "
-                "Train one with these settings (`vild rpn`), and name it with --init."
-            )
+    # A localiser that trains on may have another schedule.
+    if start and (
+        other := [
+            key
+            for key in differences(settings, start.info.settings, taken)
+            if not suggested or key.startswith(("trunk.", "localiser.version", "localiser.width"))
+        ]
+    ):
+        raise VildError(
+            f"The student takes its trunk and localiser from a proposal network with other {listing(other)}. "
+            "Train one with these settings (`vild rpn`), and name it with --init."
+        )
     for key, value in made.items():
         if settings.distils and getattr(settings, key) != value:
             raise VildError(

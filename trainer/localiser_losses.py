@@ -11,6 +11,7 @@ from vild.models.boxes import clipped, paired_iou, shares_inside, shifted, sizes
 from vild.models.devices import full_precision
 from vild.models.localiser import Localiser
 from vild.models.localiser_v1 import LocaliserV1
+from vild.models.points import CANDIDATES_IOU
 from vild.models.refiner import BINS
 from vild.trainer.batches import Batch
 from vild.trainer.means import Losses, Mean
@@ -36,9 +37,7 @@ def localiser_losses(localiser: Localiser, class_weights: Tensor, batch: Batch) 
     shares = (1 - (places - torch.arange(BINS, device=places.device)).abs()).clamp(min=0)
     reached = paired_iou(refined.boxes, truth)
     hit = ((reached.detach() - 0.35) / 0.4).clamp(0, 1)  # a soft step from a miss to a good fit
-    losses = point_losses(dense, all_point_targets(dense, batch.gt_boxes, weights))
-    return losses | {
-        "foreground": Mean(2 * losses["foreground"].total, losses["foreground"].count),
+    return point_losses(dense, all_point_targets(dense, batch.gt_boxes, weights), foreground_weight=2) | {
         "refined_sides": Mean.of(-0.5 * (shares * refined.sides).sum(dim=-1).mean(dim=-1), near),
         "refined_box": Mean.of(2 * (1 - reached), near),
         "refined_iou": Mean.of(2 * cross_entropy(refined.iou, iou, reduction="none")),
@@ -55,7 +54,7 @@ def _boxes_to_refine(
     """
     scores, rows = scores.topk(min(1000, int((scores > 0).sum().clamp(min=1))))
     boxes = clipped(boxes[rows], extent)
-    boxes = boxes[nms(boxes, scores, 0.65)[:200]]
+    boxes = boxes[nms(boxes, scores, CANDIDATES_IOU)[:200]]
     iou, owners = best_match(boxes, gt_boxes)
     touching = (shares_inside(boxes, gt_boxes).amax(dim=1) > 0.5) | (iou > 0.1)
     ranks = torch.arange(len(boxes), device=boxes.device)

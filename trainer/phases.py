@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 
 from vild.models.features import Features
@@ -14,7 +15,8 @@ from vild.models.student import Student
 from vild.schemas.row_groups import RowGroups
 from vild.schemas.runs import RunInfo
 from vild.trainer.batches import Loader
-from vild.trainer.examples import Example, class_weights, repeat_factors, repeats_by_weight
+from vild.trainer.class_balance import class_weights, repeat_factors, repeats_by_weight
+from vild.trainer.examples import Example
 from vild.trainer.head_losses import Objective
 from vild.trainer.lite_losses import lite_head_losses, lite_mask_losses
 from vild.trainer.localiser_losses import localiser_losses, localiser_v1_losses
@@ -40,6 +42,9 @@ def plan_phases(
             useful, stored=stored, repeats=repeat_factors(useful, settings.repeat_threshold), **options
         )
 
+    def on_device(weights: np.ndarray) -> torch.Tensor:
+        return torch.from_numpy(weights).to(student.device)
+
     def has_embeddings(example: Example) -> bool:
         return bool(objective.distance and stored and example.image.sha256 in stored)
 
@@ -52,22 +57,21 @@ def plan_phases(
     phases = []
     if not keeps_localiser:
         weights = class_weights(labelled, settings.localiser.balance)
-        on_device = torch.from_numpy(weights).to(student.device)
         if isinstance(student.localiser, Localiser):
             batches = loader(
                 labelled, schedule=settings.localiser, repeats=repeats_by_weight(labelled, weights)
             )
-            losses = partial(localiser_losses, student.localiser, on_device)
+            losses = partial(localiser_losses, student.localiser, on_device(weights))
         else:
             batches = loader(labelled, schedule=settings.localiser)
-            losses = partial(localiser_v1_losses, student.localiser, on_device)
+            losses = partial(localiser_v1_losses, student.localiser, on_device(weights))
         phases.append(Phase("localiser", student.localiser, settings.localiser, batches, losses))
     if info.is_detector:
         useful = [own for own in examples if (objective.classifies and len(own.boxes)) or has_embeddings(own)]
         batches = region_loader(useful, schedule=settings.heads)
         drawn = None
         if labelled and settings.heads.balance:
-            drawn = torch.from_numpy(class_weights(labelled, settings.heads.balance)).to(student.device)
+            drawn = on_device(class_weights(labelled, settings.heads.balance))
         losses = partial(lite_head_losses, student, objective, drawn)
         phases.append(Phase("heads", student.heads, settings.heads, batches, losses))
     if masked := [own for own in examples if own.masks]:

@@ -59,7 +59,9 @@ def all_point_targets(
     return [point_targets(dense.points, *own) for own in zip(dense.inside, gt_boxes, gt_weights, strict=True)]
 
 
-def point_losses(dense: PointPredictions, targets: Sequence[PointTargets]) -> Losses:
+def point_losses(
+    dense: PointPredictions, targets: Sequence[PointTargets], foreground_weight: float = 1
+) -> Losses:
     joined = PointTargets(
         *(torch.cat(parts) for parts in zip(*(vars(own).values() for own in targets), strict=True))
     )
@@ -75,7 +77,7 @@ def point_losses(dense: PointPredictions, targets: Sequence[PointTargets]) -> Lo
     )
     weights = dense.inside.float().index_put(at, joined.foreground_weights)
     return {
-        "foreground": Mean((focal * weights).sum(), joined.foreground.sum()),
+        "foreground": Mean(foreground_weight * (focal * weights).sum(), joined.foreground.sum()),
         "box": Mean.of(2 * generalized_box_iou_loss(boxes, joined.boxes), joined.box_weights),
         "iou": Mean.of(cross_entropy(dense.iou[at], iou, reduction="none"), joined.weights),
         "centredness": Mean.of(

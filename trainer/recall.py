@@ -15,19 +15,14 @@ CURVE_BUDGETS = (1, 2, 3, 5, 7, 10, 15, 20, 30, 50, 70, 100, 150, 200, 300, 500,
 THRESHOLDS = {"AR": slice(None), "AR50": slice(0, 1)}
 
 
-def proposal_recall(benchmark: Benchmark, proposals: Mapping[str, np.ndarray]) -> Grouped:
-    """AR@k, the mean over IoU 0.5:0.95, and AR50@k of each group's single objects.
+def recall_with_curves(
+    benchmark: Benchmark, proposals: Mapping[str, np.ndarray]
+) -> tuple[Grouped, dict[str, Curves]]:
+    """AR@k, the mean over IoU 0.5:0.95, and AR50@k of each group's single objects; and both at CURVE_BUDGETS.
 
     Args:
         proposals: (P, 4) corners in pixels, best first, by image key. An image without an entry has none.
     """
-    return recall_with_curves(benchmark, proposals)[0]
-
-
-def recall_with_curves(
-    benchmark: Benchmark, proposals: Mapping[str, np.ndarray]
-) -> tuple[Grouped, dict[str, Curves]]:
-    """`proposal_recall`, and each group's AR and AR50 at CURVE_BUDGETS."""
     members = {group: np.isin(benchmark.groups["all"], own) for group, own in benchmark.groups.items()}
     ranks = {group: [np.zeros((len(IOU_THRESHOLDS), 0), int)] for group in members}
     for key in benchmark.truth:

@@ -1,11 +1,11 @@
 """COCO results files, whose ids are those of the dataset's label file."""
 
 import json
-import os
 from array import array
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from io import TextIOWrapper
 from pathlib import Path
 from typing import Any, NotRequired
 
@@ -19,6 +19,7 @@ from vild.schemas.dataset import Dataset
 from vild.schemas.errors import VildError, first_problem
 from vild.schemas.found import Found
 from vild.schemas.locations import Location
+from vild.schemas.output_files import whole_file
 from vild.schemas.progress import log
 from vild.trainer.benchmark import Benchmark
 from vild.trainer.rle import to_rle
@@ -59,7 +60,7 @@ class _Collector:
         self._keys = benchmark.dataset.label_index.image_keys
         self._images = {image.image_key: image for image in benchmark.images}
         labels = benchmark.labels
-        self._labels = {own: labels.get(name) for own, name in _category_names(benchmark.dataset).items()}
+        self._labels = {own: labels.get(name) for own, name in category_names(benchmark.dataset).items()}
         self._count, self._with_masks = 0, False
         self.columns: dict[str, _Columns] = defaultdict(_Columns)
         self.unscored: set[str] = set()
@@ -127,20 +128,11 @@ def read_results(path: Location, benchmark: Benchmark) -> dict[str, Found]:
     return {key: own.found() for key, own in collector.columns.items()}
 
 
-def check_destination(path: Path, dataset: Dataset) -> None:
-    """Refuse what `write_results` would, before the detections are paid for."""
-    _category_names(dataset)
-    if os.path.lexists(path):
-        raise VildError(f"--out: {path} exists. Remove it, or choose another name.")
-    path.parent.mkdir(parents=True, exist_ok=True)
-
-
 def write_results(path: Path, benchmark: Benchmark, found: Mapping[str, Found]) -> None:
     """Unrounded, so that scoring the file gives the same figures."""
-    check_destination(path, benchmark.dataset)
-    ids = {name: as_written(own) for own, name in reversed(_category_names(benchmark.dataset).items())}
+    ids = {name: as_written(own) for own, name in reversed(category_names(benchmark.dataset).items())}
     category_ids = [ids[category.name] for category in benchmark.categories]
-    with path.open("x") as file:
+    with whole_file(path) as raw, TextIOWrapper(raw, "utf-8") as file:
         file.write("[")
         separator = ""
         for key, image_id in zip(benchmark.truth, benchmark.image_ids(), strict=True):
@@ -160,7 +152,7 @@ def _results(found: Found, image_id: int | str, category_ids: list[int | str]) -
     ]
 
 
-def _category_names(dataset: Dataset) -> dict[str, str]:
+def category_names(dataset: Dataset) -> dict[str, str]:
     if not (names := dataset.label_index.category_names):
         raise VildError(
             f"The labels of {dataset.name} were stored without their category ids. Import it again."

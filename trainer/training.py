@@ -30,7 +30,8 @@ from vild.schemas.settings import Settings
 from vild.schemas.splits import Split, leaked, resolve_split
 from vild.schemas.store import DEFAULT_STORE, Store
 from vild.trainer.checkpoints import serialise
-from vild.trainer.examples import TAUGHT_COLUMNS, all_examples, scarce_classes
+from vild.trainer.class_balance import scarce_classes
+from vild.trainer.examples import TAUGHT_COLUMNS, all_examples
 from vild.trainer.lineage import Lineage, trace
 from vild.trainer.loop import fit
 from vild.trainer.phases import plan_phases
@@ -83,6 +84,8 @@ def train(
             localiser of the run that made the proposals; where no run made them, one is trained first.
         embeddings, proposals: the id of a table, for each dataset that has several.
     """
+    if init is not None and str(Folder.at(init)) == str(Folder.at(out)):
+        raise VildError("Give --out another folder than --init, whose weights an interruption would lose.")
     opened = Store(store)
     datasets = _open(opened, _several(data))
     split = split_of(datasets[0], novel)

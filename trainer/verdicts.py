@@ -71,7 +71,7 @@ def judge_detections(benchmark: Benchmark, found: Mapping[str, Found]) -> Verdic
 
 
 def judge_proposals(benchmark: Benchmark, proposals: Mapping[str, np.ndarray]) -> Verdicts:
-    """Of each image's best PROPOSALS, given as in `proposal_recall`. A proposal is never wrong."""
+    """Of each image's best PROPOSALS, given as in `recall_with_curves`. A proposal is never wrong."""
     images = []
     for key in benchmark.truth:
         objects, boxes = benchmark.single_objects(key), proposals.get(key, np.zeros((0, 4)))[:PROPOSALS]

@@ -18,7 +18,8 @@ from vild.schemas.recipe_files import load_settings
 from vild.schemas.store import DEFAULT_STORE, Store
 from vild.trainer.training import rpn, train
 from vild.workflows import evaluating
-from vild.workflows.all_stages import default_name, run
+from vild.workflows.all_stages import run
+from vild.workflows.run_sets import default_name
 
 # LVIS repeats classes that have fewer than 0.1% of its 100,000 images.
 REPEATED_BELOW = 100

@@ -1,10 +1,8 @@
 """`vild run`: every stage from a source to a scored student, skipping what is done."""
 
-import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -14,15 +12,12 @@ from vild.models.teacher import find_teacher
 from vild.models.vocabulary import class_vectors, release_text_encoder
 from vild.models.word_vectors import word_vectors
 from vild.pipeline.embedding import Embedded, embed, embedding_job
-from vild.pipeline.importing import Imported, import_dataset
+from vild.pipeline.importing import Imported
 from vild.pipeline.mining import Mined, proposals
 from vild.pipeline.runners import Runner
 from vild.pipeline.runners.choice import runner_for
-from vild.pipeline.sources import default_splits
 from vild.schemas.errors import OtherRunError, VildError, suggest
 from vild.schemas.evaluations import Evaluation
-from vild.schemas.fingerprints import fingerprint
-from vild.schemas.locations import Location, locate
 from vild.schemas.names import Names, read_names
 from vild.schemas.plugins import is_function_name, load_function
 from vild.schemas.progress import log
@@ -43,6 +38,7 @@ from vild.workflows.kept_proposer import (
     proposer_training,
     train_proposer,
 )
+from vild.workflows.run_sets import Sets
 
 
 @dataclass
@@ -68,7 +64,7 @@ def run(
     val_split: str | None = None,
     holdout: float | None = None,
     novel: Names | None = None,
-    recipe: str | Path = "lite",
+    recipe: str | Path | None = None,
     settings: Mapping[str, Any] | None = None,
     name: str | None = None,
     out: str | Path | None = None,
@@ -88,6 +84,7 @@ def run(
         split, val_split: image sets of `source`, or the second of `val`. By default those named for
             training and for validation.
         holdout: the share of the source's images to score on, in place of `val`.
+        recipe: by default `lite`, on the trunk of any proposer that the store keeps for the dataset.
         name: the dataset's name; by default it comes from the source's path.
         out: the student's folder, by default runs/NAME. Where that holds another run, OUT-2 and so on.
         proposer: as in `proposals`. By default one is trained on the labels, and kept in the store.
@@ -95,40 +92,17 @@ def run(
     """
     if until not in STAGES:
         raise VildError(f"There is no stage {until!r}. {suggest(until, STAGES)}")
-    if holdout is not None and (val is not None or val_split is not None or not 0 < holdout < 1):
-        raise VildError("Give --holdout a share between 0 and 1, or give --val, but not both.")
+    if retrain_proposer and proposer is not None:
+        raise VildError("Give --proposer or --retrain-proposer, but not both.")
+    typed_lite, recipe = recipe == "lite", recipe or "lite"
     if novel is not None and not isinstance(novel, str | Path):
         novel = read_names(novel)  # several stages read it
     resolved, stages = load_settings(recipe, settings), STAGES[: STAGES.index(until) + 1]
     if resolved.distils and "embed" in stages:
         runner_for(runner, store).check(embedding_job(resolved.teacher))
-    place = locate(source)
-    importing: Callable[..., Any] = partial(
-        import_dataset,
-        limit=limit,
-        in_place=in_place,
-        replace_unrelated=name is not None,
-        store=store,
-        runner=runner,
-    )
-    name = name or default_name(place, limit, holdout) + (f"-{_as_name(split)}" if split else "")
-    if split is None:
-        split, usual_val = default_splits(place)
-        val_split = val_split or (usual_val if val is None else None)
-    if val is not None:
-        val_split = val_split or default_splits(locate(val))[1]
-
-    if holdout is None:
-        outcome = Outcome(importing(source, name, images=images, split=split))
-        if val is not None or val_split:
-            outcome.imported_val = importing(
-                val or source, f"{name}-val", images=val_images, split=val_split, replace_unrelated=True
-            )
-    else:
-        # By key alone, so that an image stays on its side as the dataset grows.
-        held, importing = partial(_held_out, holdout), partial(importing, source, images=images, split=split)
-        outcome = Outcome(importing(name, only=lambda key: not held(key)))
-        outcome.imported_val = importing(f"{name}-val", only=held, replace_unrelated=True)
+    sets = Sets(source, images, split, val, val_images, val_split, holdout)
+    outcome = Outcome(*sets.imported(name, limit, store, in_place=in_place, runner=runner))
+    name = outcome.imported.name
     if "rpn" not in stages:
         return outcome
 
@@ -160,7 +134,7 @@ def run(
     trains, proposing = needs_boxes and proposer is None, proposer_training(recipe, settings)
     if trains and not retrain_proposer:
         adopt_proposer(opened, dataset, classes, load_settings(proposing["recipe"], proposing["settings"]))
-        trains = not is_kept(own_proposer, classes, **proposing)
+        trains = not is_kept(own_proposer, classes, typed_lite, **proposing)
     if proposer is not None:
         if not needs_boxes:
             raise VildError(f"Mask R-CNN with method={resolved.method} uses no proposals. Drop --proposer.")
@@ -171,7 +145,7 @@ def run(
     if trains:
         outcome.rpn = train_proposer(name, own_proposer, retrain_proposer, **training | proposing)
     elif needs_boxes and proposer is None:
-        log.info("Keeping the proposer in %s. --retrain-proposer replaces it.", own_proposer)
+        log.info("Keeping the proposer in %s, and its trunk. --retrain-proposer replaces it.", own_proposer)
         outcome.rpn = Trained(own_proposer, trained=False)
     if needs_boxes and "proposals" in stages:
         held_out = novel if proposer == "labels" else None
@@ -220,24 +194,3 @@ def _check_names(settings: Settings, categories: list[Category], trains: bool) -
             release_text_encoder()
     if settings.distils and is_function_name(settings.heads.distillation_loss):
         load_function(settings.heads.distillation_loss)
-
-
-def default_name(source: Location, limit: int | None = None, holdout: float | None = None) -> str:
-    """The name coco for coco/ and coco/train.json. A part of a source has its own name and proposer."""
-    path = source.resolve()
-    words = (
-        path.name
-        if path.is_dir()
-        else path.parent.name
-        if path.stem == "train"
-        else f"{path.parent.name}-{path.stem}"
-    )
-    return _as_name(words) + (f"-first{limit}" if limit else "") + (f"-holdout{holdout:g}" if holdout else "")
-
-
-def _as_name(words: str) -> str:
-    return re.sub(r"[^\w.]+", "-", words).strip("-.")[:60] or "data"
-
-
-def _held_out(share: float, key: str) -> bool:
-    return int(fingerprint(key), 16) / 16**16 < share

@@ -10,12 +10,13 @@ from vild.workflows.all_stages import Outcome, run
 from vild.workflows.scenes import NOVEL, write_scenes
 
 SCENES = {"train": 200, "val": 60}
-# Smaller than `lite`, to suit a few minutes on two cores.
+# Smaller than `lite`, to suit a few minutes on two cores. With so few kinds of object, a localiser
+# that trains for longer learns to pass over the unlabelled ones.
 SETTINGS = {
     "proposals": 10,
     "trunk.name": "vit_small_patch14_dinov2.lvd142m",
     "trunk.long_side": 392,
-    "localiser.min_steps": 400,
+    "localiser.min_steps": 200,
 }
 TILE = 480
 

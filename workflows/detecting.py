@@ -12,6 +12,7 @@ from vild.models.pretrained import is_pretrained
 from vild.schemas.errors import UnreadableImageError, VildError
 from vild.schemas.locations import require_local
 from vild.schemas.names import Names
+from vild.schemas.output_files import check_free, write_whole
 from vild.schemas.records import Failure
 from vild.schemas.runs import read_run
 from vild.schemas.settings import DEFAULT_THRESHOLD
@@ -19,7 +20,6 @@ from vild.schemas.store import DEFAULT_STORE, Store
 from vild.workflows import detection_files
 from vild.workflows.detection_files import Found
 from vild.workflows.detection_sources import in_dataset, in_files, printable
-from vild.workflows.output_files import check_free, write_whole
 from vild.workflows.pictures import save_new
 
 if TYPE_CHECKING:

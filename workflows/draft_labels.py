@@ -8,10 +8,10 @@ from typing import Any
 
 from vild.models.asked import Asked, Classes, Examples, require_threshold
 from vild.schemas.errors import VildError
+from vild.schemas.output_files import check_free, write_whole
 from vild.schemas.settings import DEFAULT_THRESHOLD
 from vild.schemas.store import DEFAULT_STORE, Store
 from vild.workflows.detection_files import xywh
-from vild.workflows.output_files import check_free, write_whole
 from vild.workflows.stored_regions import regions_table
 
 

@@ -5,14 +5,13 @@ from typing import Any, Literal, get_args
 
 from vild.models.ranks import current
 from vild.models.teacher import Teacher, find_same_teacher, find_teacher
-from vild.pipeline.embedding import Embedded, embed
-from vild.pipeline.mining import Mined, proposals
 from vild.pipeline.runners import Runner
 from vild.schemas.errors import VildError, require_positive, suggest
 from vild.schemas.evaluations import Evaluation
 from vild.schemas.folder import Folder
-from vild.schemas.locations import locate, require_local
+from vild.schemas.locations import locate
 from vild.schemas.names import Names
+from vild.schemas.output_files import check_free
 from vild.schemas.plugins import is_function_name
 from vild.schemas.runs import RunInfo, read_run
 from vild.schemas.splits import resolve_split
@@ -21,10 +20,11 @@ from vild.schemas.table import Table
 from vild.trainer.average_precision import score
 from vild.trainer.benchmark import Benchmark, Vocabulary
 from vild.trainer.evaluation import Scored, evaluate_detections, evaluate_run
-from vild.trainer.results_files import check_destination, read_results
+from vild.trainer.results_files import category_names, read_results
 from vild.trainer.teacher_tables import Crops, TrueCrops
-from vild.workflows.report_files import check_report_file, with_report
+from vild.workflows.report_files import with_report
 from vild.workflows.report_page import Subject
+from vild.workflows.stored_regions import embedded_boxes
 
 TestMethod = Literal["clip-on-crops", "vild-text+clip"]
 
@@ -45,6 +45,7 @@ def eval(
     teacher: str | None = None,
     out: str | Path | None = None,
     report: str | Path | bool = True,
+    overwrite: bool = False,
     store: str | Path = DEFAULT_STORE,
     runner: str | Runner = "local",
 ) -> Evaluation:
@@ -60,6 +61,7 @@ def eval(
         out: a new file for the run's detections, as COCO results.
         report: a new file for the HTML page, or False for no page. By default a run keeps it in eval/, and
             `results` get none.
+        overwrite: replace those two files.
     """
     if data is None or (run is None) == (results is None):
         raise VildError("Give --data, and either a run or --results FILE.")
@@ -68,9 +70,7 @@ def eval(
     if method not in (None, *get_args(TestMethod)):
         raise VildError(f"There is no --method {method}. {suggest(str(method), get_args(TestMethod))}")
     require_positive(k=k)
-    require_local(out, "--out")
-    if not isinstance(report, bool):
-        check_report_file(report, out)
+    check_free({"--out": out, "--report": None if isinstance(report, bool) else report}, overwrite)
     opened = Store(store)
     dataset = opened.dataset(data)
     if run is None:
@@ -92,7 +92,7 @@ def eval(
     if out is not None:
         if not (info.is_detector or method):
             raise VildError(f"{run} is a proposal network, and has no detections for --out.")
-        check_destination(Path(out), dataset)
+        category_names(dataset)  # before the detections are paid for
     split = info.split if novel is None else resolve_split(novel, dataset.categories)
     benchmark = Benchmark.of(dataset, split, vocabulary)
 
@@ -102,17 +102,13 @@ def eval(
     words = teacher if info.words and teacher and Path(teacher).expanduser().is_file() else None
     if method or teacher_accuracy:
         found = _teacher(info, None if words else teacher, free=method == "clip-on-crops")
-        jobs: dict[str, Any] = {"retry_failed": current.get().leads, "store": store, "runner": runner}
+        jobs: dict[str, Any] = {"retry_failed": current.get().leads, "runner": runner}
 
         def embedded(proposer: str | Path, **mining: Any) -> Table:
             with current.get().leader_first():
-                boxes = proposals(data, proposer, **mining, **jobs)
-                assert isinstance(boxes, Mined)
-                made = embed(
-                    data, teacher=found.name, precision=settings.precision, proposals=boxes.table, **jobs
-                )
-            assert isinstance(made, Embedded)
-            return opened.choose("embeddings", dataset, made.table)
+                return embedded_boxes(
+                    opened, dataset, proposer, found.name, settings.precision, jobs, **mining
+                )[0]
 
         if method:
             k = k or BOXES[settings.architecture]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from vild.models.cache import hub_cache
+from vild.models.hub import hub_cache
 from vild.models.pretrained import find_pretrained
 from vild.models.pyramid import Pyramid
 from vild.models.teacher import find_teacher

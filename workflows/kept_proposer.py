@@ -10,7 +10,7 @@ from typing import Any
 from vild.schemas.dataset import Dataset
 from vild.schemas.errors import OtherRunError, VildError, listing
 from vild.schemas.folder import Folder
-from vild.schemas.recipe_files import load_settings
+from vild.schemas.recipe_files import differences, load_settings
 from vild.schemas.runs import RUN_INFO, WEIGHTS, peek_run, read_weights
 from vild.schemas.settings import Settings
 from vild.schemas.splits import Split, leaked
@@ -61,7 +61,11 @@ def adopt_proposer(store: Store, dataset: Dataset, split: Split, settings: Setti
 
 
 def is_usable(
-    proposer: str | Path, split: Split, recipe: str | Path, settings: Mapping[str, Any] | None
+    proposer: str | Path,
+    split: Split,
+    recipe: str | Path,
+    settings: Mapping[str, Any] | None,
+    advice: str = "Name another with --proposer, or none.",
 ) -> bool:
     """Whether the folder holds a finished proposer. Refuses one that the student could not start from."""
     info = peek_run(proposer)
@@ -69,25 +73,32 @@ def is_usable(
         return False
     if leak := leaked(split.novel, info.seen):
         raise VildError(
-            f"The proposer in {proposer} was trained on {listing(leak)}, which you now hold out. {RETRAIN}"
+            f"The proposer in {proposer} was trained on {listing(leak)}, which you now hold out. {advice}"
         )
     if load_settings(recipe, settings).lite and info.settings.lite:
         asked = load_settings(recipe, settings, info.settings)
-        if (asked.trunk, asked.localiser) != (info.settings.trunk, info.settings.localiser):
-            raise VildError(f"The proposer in {proposer} has other trunk or localiser settings. {RETRAIN}")
+        _refuse_other(proposer, differences(asked, info.settings, ("trunk", "localiser")), advice)
     return True
 
 
-def is_kept(proposer: str, split: Split, recipe: str | Path, settings: Mapping[str, Any] | None) -> bool:
-    """As `is_usable`, for a proposer that the user did not name: it must be the one that they would get."""
-    info, asked = peek_run(proposer), load_settings(recipe, settings)
-    if info and (there := info.settings).architecture != asked.architecture:
-        raise VildError(
-            f"The proposer in {proposer} is {there.architecture}, not {asked.architecture}. {RETRAIN}"
-        )
-    if info and there.rcnn != asked.rcnn.but(micro_batch_size=there.rcnn.micro_batch_size):
-        raise VildError(
-            f"The proposer in {proposer} has other rcnn settings. To use it anyway, name it with --proposer. "
-            f"{RETRAIN}"
-        )
-    return is_usable(proposer, split, recipe, settings)
+def is_kept(
+    proposer: str, split: Split, typed_lite: bool, recipe: str | Path, settings: Mapping[str, Any] | None
+) -> bool:
+    """As `is_usable`, for a proposer that the user did not name: it must be the one that they would get.
+
+    A student inherits what its recipe leaves unsaid, and `lite` says nothing. One who types it means its own.
+    """
+    if info := peek_run(proposer):
+        there, asked = info.settings, load_settings(recipe, settings)
+        if there.architecture != asked.architecture:
+            raise VildError(
+                f"The proposer in {proposer} is {there.architecture}, not {asked.architecture}. {RETRAIN}"
+            )
+        other = differences(asked, there, ["rcnn", *["trunk"] * typed_lite])
+        _refuse_other(proposer, other, f"To use it anyway, name it with --proposer. {RETRAIN}")
+    return is_usable(proposer, split, recipe, settings, RETRAIN)
+
+
+def _refuse_other(proposer: str | Path, keys: list[str], advice: str) -> None:
+    if keys:
+        raise VildError(f"The proposer in {proposer} has other {listing(keys)}. {advice}")

@@ -7,6 +7,7 @@ from pathlib import Path
 from PIL import Image
 
 from vild.schemas.errors import VildError
+from vild.schemas.output_files import write_whole
 
 
 def picture_format(path: Path) -> str:
@@ -31,5 +32,5 @@ def save_new(picture: Image.Image, path: Path) -> Path:
     path.parent.mkdir(parents=True, exist_ok=True)
     names = (path.with_stem(f"{path.stem}-{number}") if number > 1 else path for number in count(1))
     free = next(name for name in names if not name.exists() or name.read_bytes() == buffer.getvalue())
-    free.write_bytes(buffer.getvalue())
+    write_whole(free, buffer.getvalue())
     return free

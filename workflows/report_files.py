@@ -1,26 +1,13 @@
 """Where an evaluation's page goes: into the run's folder, or to a new file that the user names."""
 
-import os
 from pathlib import Path
 
 from vild.models.ranks import current
-from vild.schemas.errors import VildError
 from vild.schemas.evaluations import Evaluation
-from vild.schemas.locations import require_local
+from vild.schemas.output_files import write_whole
 from vild.schemas.progress import log
 from vild.trainer.evaluation import Scored
 from vild.workflows.report_page import Subject, render
-
-
-def check_report_file(report: str | Path, out: str | Path | None) -> None:
-    """Refuse what could not be written, before the scoring is paid for."""
-    require_local(report, "--report")
-    path = Path(report)
-    if os.path.lexists(path):
-        raise VildError(f"--report: {path} exists. Remove it, or choose another name.")
-    if out and Path(out).resolve() == path.resolve():
-        raise VildError("Give --out and --report different files.")
-    path.parent.mkdir(parents=True, exist_ok=True)
 
 
 def with_report(scored: Scored, subject: Subject, report: str | Path | bool) -> Evaluation:
@@ -28,14 +15,8 @@ def with_report(scored: Scored, subject: Subject, report: str | Path | bool) -> 
     ranks, place = current.get(), None
     ranks.wait()  # until all have checked that the file is new
     if ranks.leads and report:
-        place = _keep(scored, subject) if report is True else _write(render(scored, subject), Path(report))
+        place = _keep(scored, subject) if report is True else write_whole(report, render(scored, subject))
     return scored.evaluation.but(report=ranks.gather(place)[0])
-
-
-def _write(page: bytes, path: Path) -> str:
-    with path.open("xb") as file:
-        file.write(page)
-    return str(path)
 
 
 def _keep(scored: Scored, subject: Subject) -> str | None:

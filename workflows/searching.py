@@ -4,10 +4,8 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from PIL import Image
-
-from vild.models.images import decode
-from vild.schemas.errors import UnreadableImageError, VildError, require_positive
+from vild.models.given_images import upright
+from vild.schemas.errors import VildError, require_positive
 from vild.schemas.locations import require_local
 from vild.schemas.store import DEFAULT_STORE
 from vild.workflows.contact_sheet import MOST_HITS, contact_sheet
@@ -55,7 +53,8 @@ def search(
         picture_format(Path(out))
         if k > MOST_HITS:
             raise VildError(f"A contact sheet shows up to {MOST_HITS:,} hits. Lower -k, or drop --out.")
-    example = None if image is None else _read_example(image)
+    require_local(image, "--image")
+    example = None if image is None else upright(image)
     place = None if region is None else _read_place(region)
 
     searcher = Searcher(data, embeddings=embeddings, teacher=teacher, store=store)
@@ -75,16 +74,6 @@ def search(
         hits,
         picture,
     )
-
-
-def _read_example(path: str | Path) -> Image.Image:
-    require_local(path, "--image")
-    try:
-        return decode(Path(path).expanduser().read_bytes())
-    except OSError as error:
-        raise VildError(f"Cannot read {path}: {error.strerror}.") from None
-    except UnreadableImageError as error:
-        raise VildError(f"Cannot read {path}: {error}.") from None
 
 
 def _read_place(region: str) -> tuple[str, int]:

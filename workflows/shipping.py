@@ -9,10 +9,10 @@ import numpy as np
 
 from vild.models.asked import Asked, Classes, Examples
 from vild.schemas.errors import VildError
+from vild.schemas.output_files import check_free, write_whole
 from vild.schemas.progress import log
 from vild.schemas.runs import RunInfo, read_run, read_weights
 from vild.schemas.settings import DEFAULT_THRESHOLD
-from vild.workflows.output_files import check_free, write_whole
 
 LARGEST_FILE = 2**31  # bytes, a limit of protobuf
 

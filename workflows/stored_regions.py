@@ -1,5 +1,6 @@
 """The table of regions that a detector finds in a dataset, made where the store lacks it."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from vild.pipeline.region_vectors import store_regions
 from vild.pipeline.runners import Runner
 from vild.pipeline.runners.choice import runner_for
 from vild.schemas.dataset import Dataset
+from vild.schemas.records import Precision
 from vild.schemas.runs import read_run
 from vild.schemas.settings import DEFAULT_PROPOSER, DEFAULT_TEACHER
 from vild.schemas.store import Store
@@ -30,9 +32,24 @@ def regions_table(
     if model is not None and not is_pretrained(model):
         table, totals = store_regions(runner, store, dataset, model, read_run(model), masks, retry_failed)
         return table, totals.computed
-    jobs: dict[str, Any] = {"retry_failed": retry_failed, "store": str(store), "runner": runner}
-    mined = proposals(dataset.name, model or DEFAULT_PROPOSER, **jobs)
+    jobs = {"retry_failed": retry_failed, "runner": runner}
+    return embedded_boxes(store, dataset, model or DEFAULT_PROPOSER, teacher or DEFAULT_TEACHER, "fast", jobs)
+
+
+def embedded_boxes(
+    store: Store,
+    dataset: Dataset,
+    proposer: str | Path,
+    teacher: str,
+    precision: Precision,
+    jobs: Mapping[str, Any],
+    **mining: Any,
+) -> tuple[Table, int]:
+    """`proposals`, then `embed`, both with the options `jobs`; and how many images were mined."""
+    mined = proposals(dataset.name, proposer, store=str(store), **mining, **jobs)
     assert isinstance(mined, Mined)
-    embedded = embed(dataset.name, teacher=teacher or DEFAULT_TEACHER, proposals=mined.table, **jobs)
+    embedded = embed(
+        dataset.name, teacher=teacher, precision=precision, proposals=mined.table, store=str(store), **jobs
+    )
     assert isinstance(embedded, Embedded)
     return store.choose("embeddings", dataset, embedded.table), mined.computed

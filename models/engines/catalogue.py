@@ -13,6 +13,9 @@ from vild.models.teachers.weights import number_formats
 EXACT = ("torch-float32", "openvino-float32", "cuda-float32")
 _TORCH = ("torch-float32", "torch-bfloat16")
 _OPENVINO = ("openvino-float32", "openvino-bfloat16", "openvino-int8", "openvino-int8-conv")
+# Never exact: a trace keeps the branches that its example took, so each job must check it.
+_TRACED = ("openvino-traced", "openvino-traced-int8")
+_LEAN = ("cuda-float16-lean", "cuda-float16-compiled")
 
 # Any other key in a configuration changes the architecture from the one that `vit_graph` builds.
 _PLAIN_VIT = {"image_size", "layers", "width", "patch_size", "head_width", "mlp_ratio"}
@@ -31,15 +34,17 @@ def has_gpu() -> bool:
 def candidates(teacher: Teacher) -> list[str]:
     """The engines worth trying. The first is plain PyTorch in float32, which always works."""
     if has_gpu():
-        return ["cuda-float32", "cuda-float16", *(["cuda-float16-lean"] if _is_plain_vit(teacher) else [])]
-    if _is_plain_vit(teacher) and importlib.util.find_spec("openvino"):
-        return [*_TORCH, *_OPENVINO]
+        return ["cuda-float32", "cuda-float16", *(_LEAN if _is_plain_vit(teacher) else ())]
+    if importlib.util.find_spec("openvino"):
+        return [*_TORCH, *(_OPENVINO if _is_plain_vit(teacher) else _TRACED)]
     return list(_TORCH)
 
 
 def uncalibrated(teacher: Teacher) -> str:
-    """The engine that is usually fastest of those that need no calibration."""
-    return [name for name in candidates(teacher) if "int8" not in name and supported(name)][-1]
+    """The engine that is usually fastest of those that need no calibration, tracing or compiling."""
+    slow_to_start = ("int8", "traced", "compiled")
+    names = (name for name in candidates(teacher) if not any(word in name for word in slow_to_start))
+    return list(filter(supported, names))[-1]
 
 
 def _is_plain_vit(teacher: Teacher) -> bool:
@@ -68,19 +73,23 @@ def build_engine(
 ) -> Engine:
     """`calibration` is called only for an engine that needs one. `few` is for a handful of crops a call."""
     runtime, _, number = name.partition("-")
+    if name in _TRACED:
+        from vild.models.engines.traced import traced_engine
+
+        return traced_engine(teacher, int8=number.endswith("int8"))
     if runtime == "openvino":
-        from vild.models.engines.openvino_engines import OpenVinoEngine
+        from vild.models.engines.openvino_engines import vit_engine
 
         statistics = calibration() if number.startswith("int8") else None
-        return OpenVinoEngine(
+        return vit_engine(
             teacher, exact=name in EXACT, statistics=statistics, convolutions=number.endswith("conv"), few=few
         )
     import torch
 
     from vild.models.devices import default_device
-    from vild.models.engines.torch_engines import DeviceEngine, TorchEngine
+    from vild.models.engines.torch_engines import CompiledEngine, DeviceEngine, TorchEngine
 
+    if name.endswith("compiled"):
+        return CompiledEngine(teacher, default_device(), torch.float16)
     kind = DeviceEngine if runtime == "cuda" and name not in EXACT else TorchEngine
-    return kind(
-        teacher, default_device(), getattr(torch, number.removesuffix("-lean")), number.endswith("-lean")
-    )
+    return kind(teacher, default_device(), getattr(torch, number.removesuffix("-lean")), name in _LEAN)

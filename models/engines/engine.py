@@ -28,6 +28,9 @@ class Engine(ABC):
     def run(self, crops: Any) -> np.ndarray:
         """At most `batch_size` crops to (N, D) float32."""
 
+    def warm_up(self) -> None:  # noqa: B027
+        """For an engine whose first batch takes seconds longer than the rest."""
+
     def cut(self, cuts: Cuts) -> Any:
         return cut(cuts, self.side)
 

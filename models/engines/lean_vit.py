@@ -1,5 +1,6 @@
 """A plain ViT of open_clip with fewer passes over a GPU's memory."""
 
+from collections.abc import Callable
 from typing import Any, cast
 
 import torch
@@ -32,6 +33,7 @@ class LeanVit(nn.Module):
             block.mlp.c_fc.weight *= QUICK_GELU
             block.mlp.c_fc.bias *= QUICK_GELU
             block.mlp.c_proj.weight /= QUICK_GELU
+        self._block: Callable[..., Tensor] = _block
         self.to(dtype)
 
     def forward(self, crops: Tensor) -> Tensor:
@@ -43,14 +45,23 @@ class LeanVit(nn.Module):
         x = torch.addmm(self.shift, tiles, self.kernel, alpha=1 / 255).view(count, grid**2, -1)
         x = torch.cat([tower.class_embedding.expand(count, 1, -1), x], dim=1)
         x = tower.ln_pre(x.add_(tower.positional_embedding))
-        for block in tower.transformer.resblocks:
-            attention = block.attn
-            joined = linear(block.ln_1(x), attention.in_proj_weight, attention.in_proj_bias)
-            queries, keys, values = joined.unflatten(-1, (3, attention.num_heads, -1)).permute(2, 0, 3, 1, 4)
-            if block is tower.transformer.resblocks[-1]:
-                x, queries = x[:, :1], queries[:, :, :1]
-            mixed = scaled_dot_product_attention(queries, keys, values).transpose(1, 2).flatten(2)
-            x = attention.out_proj(mixed).add_(x)
-            hidden = block.mlp.c_fc(block.ln_2(x))
-            x = block.mlp.c_proj(silu(hidden, inplace=True) if self._quick else gelu(hidden)).add_(x)
-        return tower.ln_post(x[:, 0]) @ tower.proj
+        *blocks, last = tower.transformer.resblocks
+        for block in blocks:
+            x = self._block(block, x, self._quick, False)
+        return tower.ln_post(_block(last, x, self._quick, True)[:, 0]) @ tower.proj
+
+    def compile_blocks(self) -> None:
+        """One graph serves all but the last, so that this takes seconds."""
+        self._block = torch.compile(_block, dynamic=False, fullgraph=True)
+
+
+def _block(block: Any, x: Tensor, quick: bool, only_class_token: bool) -> Tensor:
+    attention = block.attn
+    joined = linear(block.ln_1(x), attention.in_proj_weight, attention.in_proj_bias)
+    queries, keys, values = joined.unflatten(-1, (3, attention.num_heads, -1)).permute(2, 0, 3, 1, 4)
+    if only_class_token:
+        x, queries = x[:, :1], queries[:, :, :1]
+    mixed = scaled_dot_product_attention(queries, keys, values).transpose(1, 2).flatten(2)
+    x = attention.out_proj(mixed).add_(x)
+    hidden = block.mlp.c_fc(block.ln_2(x))
+    return block.mlp.c_proj(silu(hidden, inplace=True) if quick else gelu(hidden)).add_(x)

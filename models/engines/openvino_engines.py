@@ -1,8 +1,9 @@
-"""The vision transformer on OpenVINO: float32, bfloat16 or int8."""
+"""The teacher's image encoder on OpenVINO: float32, bfloat16 or int8."""
 
 import os
 import queue
-from functools import cache
+from collections.abc import Callable
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -27,7 +28,7 @@ def _core() -> Any:
     return ov.Core()
 
 
-def compile_model(model: Any, *, exact: bool, streams: int) -> Any:
+def compile_model(model: Any, *, exact: bool, streams: int, **properties: object) -> Any:
     core = _core()
     # OpenVINO reports the hardware even where oneDNN, which has its kernels, is held below it.
     held = os.environ.get("ONEDNN_MAX_CPU_ISA", "").upper().startswith("AVX2")
@@ -40,40 +41,50 @@ def compile_model(model: Any, *, exact: bool, streams: int) -> Any:
             "NUM_STREAMS": streams,
             "INFERENCE_NUM_THREADS": cores(),
             "ENABLE_CPU_PINNING": False,  # decoding threads and other jobs share these cores
+            **properties,
         },
     )
 
 
 class OpenVinoEngine(Engine):
+    """`model` takes `batch_size` crops, as `arrange` lays them out."""
+
     def __init__(
         self,
         teacher: Teacher,
+        model: Any,
+        arrange: Callable[[np.ndarray], np.ndarray],
         *,
         exact: bool,
-        statistics: Statistics | None = None,
-        convolutions: bool = False,
-        few: bool = False,
+        **properties: object,
     ) -> None:
         super().__init__(teacher.side, teacher.width)
-        self.batch_size = 4 if few else BATCH_SIZE  # a batch is padded to its size
+        self.batch_size, self._arrange = model.input().shape[0], arrange
         # A batch a core is fastest; on large machines, fewer streams keep memory and idle tails small.
         self.streams = min(cores(), 16)
-        self._patch = teacher.identity.config["vision_cfg"]["patch_size"]
-        graph = VitGraph(teacher, self.batch_size, statistics, convolutions)
-        compiled = compile_model(graph.model(), exact=exact, streams=self.streams)
+        compiled = compile_model(model, exact=exact, streams=self.streams, **properties)
         self._requests: queue.SimpleQueue[Any] = queue.SimpleQueue()
         for _ in range(self.streams):
             self._requests.put(compiled.create_infer_request())
 
     def run(self, crops: np.ndarray) -> np.ndarray:
-        batch = patches(crops, self._patch)
-        if len(batch) < self.batch_size:
-            batch = np.pad(batch, ((0, self.batch_size - len(batch)), (0, 0), (0, 0)))
+        batch = self._arrange(crops)
+        if missing := self.batch_size - len(batch):
+            batch = np.concatenate([batch, np.zeros((missing, *batch.shape[1:]), np.uint8)])
         request = self._requests.get()
         try:
             return request.infer([batch], share_inputs=True)[0][: len(crops)]
         finally:
             self._requests.put(request)
+
+
+def vit_engine(
+    teacher: Teacher, *, exact: bool, statistics: Statistics | None, convolutions: bool, few: bool
+) -> OpenVinoEngine:
+    patch = teacher.identity.config["vision_cfg"]["patch_size"]
+    # A batch is padded to its size.
+    graph = VitGraph(teacher, 4 if few else BATCH_SIZE, statistics, convolutions)
+    return OpenVinoEngine(teacher, graph.model(), partial(patches, patch=patch), exact=exact)
 
 
 def calibrate(teacher: Teacher, crops: np.ndarray) -> Statistics:

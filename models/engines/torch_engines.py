@@ -1,7 +1,10 @@
 """The teacher's own image encoder, on a CPU or a GPU."""
 
+from typing import cast
+
 import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor, nn
 
 from vild.models.crops import Cuts
@@ -41,6 +44,12 @@ class TorchEngine(Engine):
         self._device, self._dtype = device, dtype
         self._encoder = (LeanVit if lean else Autocast)(teacher, dtype).to(device)
 
+    def warm_up(self) -> None:
+        if self._device.type == "cuda":
+            self.encode(
+                [0], lambda _: Cuts(Image.new("RGB", (8, 8)), np.tile([0, 0, 8, 8], (self.batch_size, 1)))
+            )
+
     def _forward(self, crops: np.ndarray | Tensor) -> np.ndarray:
         return self._encoder(torch.as_tensor(crops).to(self._device)).float().cpu().numpy()
 
@@ -79,3 +88,17 @@ class DeviceEngine(TorchEngine):
     @torch.no_grad()
     def run(self, crops: np.ndarray | Tensor) -> np.ndarray:
         return self._forward(crops)
+
+
+class CompiledEngine(DeviceEngine):
+    """The lean ViT with its blocks compiled, for batches of one size."""
+
+    def __init__(self, teacher: Teacher, device: torch.device, dtype: torch.dtype) -> None:
+        super().__init__(teacher, device, dtype, lean=True)
+        cast(LeanVit, self._encoder).compile_blocks()
+
+    def run(self, crops: np.ndarray | Tensor) -> np.ndarray:
+        batch = torch.as_tensor(crops, device=self._device)
+        if missing := self.batch_size - len(batch):
+            batch = torch.cat([batch, batch.new_zeros(missing, *batch.shape[1:])])
+        return super().run(batch)[: len(crops)]

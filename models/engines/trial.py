@@ -22,6 +22,7 @@ from vild.schemas.table import read_record
 from vild.schemas.threads import cores
 
 EXACT_COSINE = 0.99999
+SLOW_SECONDS = 5  # a round on a CPU, beside which warming up is lost
 
 
 class _Rates(Record):
@@ -49,7 +50,7 @@ def processor() -> str:
 def engine_rates(teacher: Teacher) -> dict[str, float]:
     """Crops a second of each engine that works here, fastest first. Exact ones agree with the first."""
     names = candidates(teacher)
-    packages = ["vild", "torch", *(["openvino"] if "openvino-int8" in names else [])]
+    packages = ["vild", "torch", *(["openvino"] if names[-1].startswith("openvino") else [])]
     machine = (
         processor(),
         cores(),
@@ -93,12 +94,13 @@ def _time_all(teacher: Teacher, names: list[str]) -> dict[str, float]:
 
 
 def _time(engine: Engine, cuts: Cuts) -> tuple[float, np.ndarray]:
-    """The best rate of a few rounds, of which the first also warms up, and the vectors of `cuts`."""
+    """The best rate of a few rounds, and the vectors of `cuts`."""
     # An engine with large batches is timed on images with many boxes, as a GPU's jobs have.
     item = Cuts(cuts.image, np.tile(cuts.windows, (max(1, engine.batch_size // 32), 1)))
     items = [item] * max(1, engine.batch_size * engine.streams // len(item.windows))
     seconds: list[float] = []
-    while len(seconds) < 2 or (sum(seconds) < 1.5 and len(seconds) < 6):
+    engine.warm_up()
+    while sum(seconds) < (SLOW_SECONDS if len(seconds) < 2 else 1.5) and len(seconds) < 6:
         started = time.perf_counter()
         vectors = engine.encode(items, lambda item: item)
         seconds.append(time.perf_counter() - started)

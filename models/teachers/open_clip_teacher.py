@@ -10,7 +10,8 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from vild.models.cache import cache_folder, hub_file
+from vild.models.cache import cache_folder
+from vild.models.hub import hub_file
 from vild.models.teachers.interface import Teacher, TextEncoder
 from vild.models.teachers.weights import NO_PICKLE, read_number, without_noise
 from vild.schemas.errors import VildError, suggest

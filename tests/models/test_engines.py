@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from functools import partial
 
 import numpy as np
 import pytest
@@ -31,7 +32,9 @@ def reference(teacher):
     return stock_loop(load_model(teacher), [("image.png", BOXES)])
 
 
-def test_every_engine_of_this_machine_agrees_with_open_clip(teacher):
+@pytest.mark.parametrize("shape", [{}, {"pool_type": "avg", "width": 128}], ids=["plain", "traced"])
+def test_every_engine_of_this_machine_agrees_with_open_clip(tmp_path, shape):
+    teacher = tiny.make_teacher(tmp_path / "teacher", **shape)
     found, expected = find_teacher(teacher), reference(teacher)
 
     def calibration():
@@ -55,7 +58,21 @@ def test_the_engine_that_crops_on_the_device_agrees_with_open_clip(teacher, lean
     assert tiny.cosines(encode(engine), reference(teacher)).min() >= 0.9999
 
 
-def test_another_architecture_runs_on_plain_torch(tmp_path):
+def test_one_compiled_graph_serves_every_block_and_a_short_batch(tmp_path, monkeypatch):
+    import torch
+
+    from vild.models.engines.torch_engines import CompiledEngine
+
+    graphs, deep = [], tiny.make_teacher(tmp_path / "deep", layers=4)
+    counting = partial(torch.compile, backend=lambda graph, _: graphs.append(graph) or graph)
+    monkeypatch.setattr(torch, "compile", counting)
+    engine = CompiledEngine(find_teacher(deep), default_device(), torch.float32)
+    engine.batch_size, engine.streams = 48, 1
+    assert tiny.cosines(encode(engine), reference(deep)).min() >= 0.9999
+    assert len(graphs) == 1
+
+
+def test_another_architecture_is_exact_on_plain_torch_alone(tmp_path):
     other = tiny.make_teacher(tmp_path / "other", pool_type="avg")
     name, engine = choice.choose_engine(find_teacher(other), "exact", SAMPLES, Folder.at("table"))
     assert name in ("torch-float32", "cuda-float32")

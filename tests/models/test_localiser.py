@@ -9,7 +9,8 @@ from vild.models.localiser import Localiser
 from vild.models.localiser_v1 import LocaliserV1
 from vild.models.maps import Maps
 from vild.models.refiner import BINS, Refined
-from vild.trainer.examples import Example, class_weights
+from vild.trainer.class_balance import class_weights
+from vild.trainer.examples import Example
 
 EXTENTS, BOXES = torch.tensor([[7.0, 5]]), torch.tensor([[[4.0, 1, 7, 4], [0, 0, 7, 5]]])
 

@@ -242,9 +242,9 @@ def test_yolo_polygons_become_masks_and_keypoints_do_not():
     write("data/lists/train.txt", "/content/gone/train/images/a 1.2.jpg\n")
     write("data/train/labels/a 1.2.txt", "1 0.1 0.5 0.9 0.25 0.5 1.0\n")
     import_dataset("data/data.yaml", "toy")
-    (labels,) = Store().dataset("toy").labels(masks=True).values()
-    assert labels.boxes.tolist() == [[9, 15, 81, 60]]
-    assert json.loads(labels.segmentations[0]) == [[9, 30, 81, 15, 45, 60]]
+    ((_, rows),) = Store().dataset("toy").label_rows()
+    assert rows["box"].to_pylist() == [[9, 15, 81, 60]]
+    assert json.loads(rows["segmentation"][0].as_py()) == [[9, 30, 81, 15, 45, 60]]
 
     write(
         "data/data.yaml", yaml.safe_dump({"train": "train", "names": {1: "a", 0: "b"}, "kpt_shape": [1, 2]})

@@ -78,11 +78,11 @@ def test_lvis_v1_draws_on_both_of_cocos_folders(tmp_path):
     key = f"train2017/{document['images'][4]['id']:012d}.jpg"
     own = [a for a in document["annotations"] if a["image_id"] == document["images"][4]["id"]]
     name = dataset.label_index.category_names[str(own[-1]["category_id"])]
-    masks = dataset.labels(masks=True)[key].objects([name]).segmentations
+    rows = dict(dataset.label_rows())[key].to_pylist()
+    masks = [row["segmentation"] for row in rows if row["category"] == name]
     expected = [a["segmentation"] for a in own if a["category_id"] == own[-1]["category_id"]]
     assert [json.loads(text) for text in masks] == expected
     assert len(expected) < len(own)
-    assert dataset.labels()[key].objects([name]).segmentations is None
 
 
 def test_lvis_rare_needs_frequencies():
@@ -99,10 +99,10 @@ def test_lvis_rare_on_the_v1_classes():
 def test_voc_counts_from_one_and_has_no_parts(voc):
     assert import_dataset("VOCdevkit", "voc", split="test").images == 1
     dataset = Store().dataset("voc")
-    labels = dataset.labels(masks=True)["000007.jpg"]
+    labels = dataset.labels()["000007.jpg"]
     assert labels.names.tolist() == ["tv monitor", "potted plant"]
     assert labels.boxes.tolist() == [[0, 0, 90, 60], [10, 20, 30.5, 40]]
-    assert labels.segmentations.tolist() == [None, None]
+    assert dict(dataset.label_rows())["000007.jpg"]["segmentation"].to_pylist() == [None, None]
     assert dict(dataset.label_rows())["000007.jpg"]["difficult"].to_pylist() == [False, True]
     shutil.rmtree(voc / "ImageSets")
     assert import_dataset(voc, "whole").images == 2

@@ -63,11 +63,11 @@ def test_boxes_and_masks_sit_on_their_objects_in_every_orientation(labelled, rec
     assert (imported.annotations, imported.dropped) == (24, [])
     assert [change.count for change in imported.repaired] == repairs
     dataset = Store().dataset("toy")
-    labels = dataset.labels(masks=True)
+    labels = dict(dataset.label_rows())
     for image in dataset.images():
         block, own = np.asarray(decode(dataset.read(image)))[..., 0] > 0, labels[image.image_key]
-        assert own.boxes.tolist() == [list(Image.fromarray(block).getbbox())] * 3
-        for text in own.segmentations:
+        assert own["box"].to_pylist() == [list(Image.fromarray(block).getbbox())] * 3
+        for text in own["segmentation"].to_pylist():
             np.testing.assert_array_equal(mask.decode(to_rle(text, image, "labelled")), block)
 
 

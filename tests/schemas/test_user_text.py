@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from vild.schemas.errors import VildError
-from vild.schemas.names import read_names
+from vild.schemas.names import read_attributes, read_names
 from vild.schemas.recipe_files import load_settings
 from vild.schemas.records import Category
 from vild.schemas.splits import resolve_split
@@ -167,3 +167,8 @@ def test_a_name_keeps_its_own_number_comma_and_quote():
     assert read_names('"nut, hex", 12" ruler, men\'s hat') == ["nut, hex", '12" ruler', "men's hat"]
     with pytest.raises(VildError, match="Save it as CSV"):
         read_names("classes.xlsx")
+
+
+def test_attributes_may_be_json_objects():
+    Path("attributes.json").write_text('[{"name": "red"}, {"name": "striped"}]')
+    assert read_attributes("attributes.json") == ["red", "striped"]

@@ -17,7 +17,9 @@ from vild.schemas.recipe_files import load_settings
 from vild.schemas.row_groups import RowGroups
 from vild.schemas.store import Store
 from vild.trainer.batches import Loader
-from vild.trainer.examples import Epochs, Example, repeat_factors, repeats_by_weight, taught_examples
+from vild.trainer.class_balance import repeat_factors, repeats_by_weight
+from vild.trainer.epochs import Epochs
+from vild.trainer.examples import Example, taught_examples
 
 # A triangle in each pure colour, on black. Each fills the lower left half of its box.
 BOXES = {"red": [10, 15, 90, 70], "green": [200, 20, 80, 100], "blue": [110, 130, 150, 60]}

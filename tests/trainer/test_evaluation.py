@@ -17,11 +17,15 @@ from vild.schemas.store import Store
 from vild.trainer.accuracy import accuracy
 from vild.trainer.average_precision import score
 from vild.trainer.benchmark import Benchmark
-from vild.trainer.recall import proposal_recall
+from vild.trainer.recall import recall_with_curves
 from vild.trainer.results_files import read_results, write_results
 from vild.workflows import eval as evaluate
 
 SPLIT = Split(base=tuple("cdefg"), novel=tuple("ab"))
+
+
+def proposal_recall(benchmark, proposals):
+    return recall_with_curves(benchmark, proposals)[0]
 
 
 @pytest.fixture
@@ -100,8 +104,8 @@ def test_ov_coco_removes_nothing_from_other_labels(tmp_path):
 def test_written_results_are_scored_alike_by_pycocotools(document, benchmark):
     read = read_results(Path(scored.save(scored.make_results(document, 20))), benchmark)
     found = {key: Found(own.boxes, own.scores, own.classes, own.masks) for key, own in read.items()}
-    write_results(Path("new/found.json"), benchmark, found)
-    ours, written = score(benchmark, found), json.loads(Path("new/found.json").read_text())
+    write_results(Path("found.json"), benchmark, found)
+    ours, written = score(benchmark, found), json.loads(Path("found.json").read_text())
     for shape in ("bbox", "segm"):
         theirs = scored.pycocotools(document, written, shape)
         assert getattr(ours, shape)["all"] == pytest.approx(scored.coco_figures(theirs, theirs.params.catIds))

@@ -95,7 +95,7 @@ def test_run_mines_the_first_stage_and_the_teacher_scores_the_second(teacher, tm
     settings = tiny.RCNN | {"teacher": teacher}
     deeper = workflows.run("data", novel="plum", recipe="paper-r152", settings=settings, until="embed")
     assert (deeper.rpn.trained, deeper.embed.computed) == (False, 0)
-    with pytest.raises(VildError, match="other rcnn settings"):
+    with pytest.raises(VildError, match=r"other rcnn\."):
         workflows.run("data", settings=settings | {"rcnn.steps": 9}, **PAPER)
     with pytest.raises(VildError, match=r"mask-rcnn, not lite.*--retrain-proposer"):
         workflows.run("data", novel="plum", settings=tiny.SETTINGS | {"teacher": teacher})

@@ -162,7 +162,7 @@ def test_a_report_replaces_no_file(project, no_scoring):
     for options, message in [
         ({"report": "mine.html"}, "exists"),
         ({"report": "data"}, "exists"),
-        ({"report": "both", "out": "both"}, "different files"),
+        ({"report": "both", "out": "both"}, "a file of its own"),
         ({"report": "s3://bucket/page.html"}, "local path"),
     ]:
         with pytest.raises(VildError, match=message):

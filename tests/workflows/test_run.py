@@ -8,7 +8,8 @@ from faster_coco_eval.core import mask as rle
 
 from vild.schemas.errors import VildError
 from vild.schemas.store import Store
-from vild.workflows import detect, run
+from vild.workflows import detect, import_dataset, run, train
+from vild.workflows import eval as evaluate
 from vild.workflows.scenes import BASE, NOVEL, write_scenes
 
 
@@ -99,3 +100,39 @@ def test_a_name_that_the_teacher_cannot_read_is_refused_before_any_training(tmp_
     with pytest.raises(VildError, match="too long"):
         run(source, settings=settings)
     assert not Path("store/proposers").exists()
+
+
+def test_lite_by_name_is_not_answered_with_a_proposer_on_another_trunk(project, settings):
+    unsaid = {key: value for key, value in settings.items() if key != "trunk.long_side"}
+    assert not run("data", name="toy", novel="plum", settings=unsaid).train.trained
+    with pytest.raises(VildError, match=r"other trunk.long_side.*--retrain-proposer"):
+        run("data", name="toy", novel="plum", recipe="lite", settings=unsaid)
+
+
+def test_a_first_run_does_not_take_the_name_of_an_unrelated_validation_set(tmp_path):
+    import_dataset(tiny.make_coco(tmp_path / "mine", 2, first=90), "data-val")
+    tiny.make_coco(tmp_path / "data", 2)
+    with pytest.raises(VildError, match="data-val"):
+        run("data", val=tiny.make_coco(tmp_path / "other", 2, first=50), until="import")
+    assert Store().dataset("data-val").images()[0].image_key == "0090.jpg"
+
+
+def test_a_run_is_not_trained_over_the_one_that_it_starts_from(project):
+    with pytest.raises(VildError, match="another folder than --init"):
+        train("toy", "runs/toy", init="runs/../runs/toy", overwrite=True)
+    assert Path("runs/toy/weights.safetensors").exists()
+
+
+def test_scoring_in_a_store_without_the_training_images_says_so(project):
+    import_dataset("data/train.json", "again", limit=2, store="other")
+    assert any("is unknown" in own for own in evaluate("runs/toy", "again", store="other").warnings)
+
+
+def test_an_interrupted_results_file_does_not_appear(project, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("vild.trainer.results_files._results", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        evaluate("runs/toy", "toy-val", out="found.json")
+    assert not Path("found.json").exists()

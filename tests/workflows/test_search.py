@@ -228,7 +228,7 @@ def test_gc_keeps_a_students_regions_until_their_successor_has_them():
         ({"region": "cat.jpg"}, "names no region"),
         ({"region": "cat.jpg:0"}, "has no image cat.jpg"),
         ({"region": f"{key(0)}:10"}, "has 10, numbered from 0"),
-        ({"image": "absent.png"}, "Cannot read absent.png"),
+        ({"image": "absent.png"}, "absent.png: No such file"),
         ({"image": "store/datasets/many.json"}, "not an image"),
         ({"text": "cat", "out": "sheet.gif"}, "must end in .jpg or .png"),
         ({"text": "cat", "out": "sheet.png", "k": 5000}, "Lower -k"),

@@ -1,9 +1,11 @@
 """Files at paths that a user names, where files of their own may stand."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import IO
 
 from vild.schemas.errors import VildError
 from vild.schemas.locations import require_local
@@ -23,11 +25,17 @@ def check_free(paths: Mapping[str, str | Path | None], overwrite: bool) -> None:
         raise VildError(f"Give each of {', '.join(given)} a file of its own.")
 
 
-def write_whole(path: str | Path, data: str | bytes) -> str:
-    """Whole, or not at all. A link stays, and its target is written."""
+@contextmanager
+def whole_file(path: str | Path) -> Iterator[IO[bytes]]:
+    """A file that appears whole, or not at all. A link stays, and its target is written."""
     target = Path(path).resolve()
     with TemporaryDirectory(prefix=".", dir=target.parent) as folder:
-        scratch = Path(folder, "file")
-        scratch.write_bytes(data.encode() if isinstance(data, str) else data)
+        with (scratch := Path(folder, "file")).open("wb") as file:
+            yield file
         scratch.replace(target)
+
+
+def write_whole(path: str | Path, data: str | bytes) -> str:
+    with whole_file(path) as file:
+        file.write(data.encode() if isinstance(data, str) else data)
     return str(path)
