@@ -1,5 +1,8 @@
 """The entry point: the command group."""
 
+import atexit
+import gc
+
 import click
 
 from vild.cli import (
@@ -39,5 +42,9 @@ for module in (
 
 
 def main() -> None:
+    # Importing torch makes millions of lasting objects. At the usual pace the collector spends a second on
+    # them, and another as Python ends.
+    gc.set_threshold(20_000)
+    atexit.register(gc.freeze)
     with clear_endings():
         cli(prog_name="vild")

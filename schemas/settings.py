@@ -81,7 +81,7 @@ class Schedule(Section):
 class LocaliserSettings(Schedule):
     """The class-agnostic proposal network."""
 
-    version: int = Field(default=2, ge=1, le=2)  # 1 is that of vild 0.3
+    version: int = Field(default=2, ge=1, le=2)  # 1 is `LocaliserV1`
     width: int = Field(default=96, ge=8, multiple_of=4)
     balance: Fraction = 0.5  # at 0 all boxes count alike, and at 1 all classes
     epochs: PositiveFloat = 2  # more gain a little on base classes, and lose much on novel ones

@@ -61,7 +61,7 @@ def test_every_command_has_only_options_and_settings_that_exist():
             command, words = command.commands[words[0]], words[1:]
         given = command.make_context("vild", words).params
         if "recipe" in given:
-            load_settings(given["recipe"] or "lite", given["settings"])
+            load_settings(given["recipe"] or "lite", given.get("settings"))
 
 
 @pytest.fixture(scope="module")
