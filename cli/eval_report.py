@@ -29,7 +29,9 @@ def lines(r: Any) -> Lines:
         yield f"The {model}'s accuracy on {own.boxes:,} true boxes:"
         yield from _groups({"novel": own.novel, "base": own.base, "all": own.all})
         if confusions := own.confusions[:MOST_CONFUSIONS]:
-            yield "  takes " + ", ".join(f"{c.true} for {c.predicted} ({c.count:,})" for c in confusions)
+            yield "  most often wrong: " + ", ".join(
+                f"{c.true} named {c.predicted} ({c.count:,})" for c in confusions
+            )
     yield from (f"Warning: {warning}" for warning in r.warnings)
     if r.report:
         yield f"Report: {r.report}"

@@ -21,7 +21,7 @@ from vild.pipeline.sources import read_source
 from vild.schemas.archive_paths import ArchivePath
 from vild.schemas.build import Build, header_for
 from vild.schemas.dataset import Dataset
-from vild.schemas.errors import VildError, require_positive
+from vild.schemas.errors import NothingLeftError, VildError, require_positive
 from vild.schemas.locations import locate
 from vild.schemas.progress import Progress
 from vild.schemas.records import Binding, Failure, Marker
@@ -92,7 +92,7 @@ def import_dataset(
     if in_place and isinstance(read.root, ArchivePath):
         raise VildError(f"--in-place needs the images as files. Drop it, or unpack {source}.")
     if not (keys := list(filter(only, read.keys))[:limit]):
-        raise VildError(f"No image of {source} is left for {name}.")
+        raise NothingLeftError(f"No image of {source} is left for {name}.")
 
     files = {}
     with Progress(f"hashing {name}", len(keys), "images", brief=True) as progress:

@@ -35,6 +35,10 @@ class TrainingStoppedError(StoppedError):
     """A signal stopped training after a checkpoint was written."""
 
 
+class NothingLeftError(VildError):
+    """A choice among a source's images leaves none."""
+
+
 def listing(names: Iterable[str], most: int = 8) -> str:
     """The first few names, and how many were left out."""
     names = list(names)

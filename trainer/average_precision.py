@@ -57,12 +57,16 @@ def score_with_precisions(benchmark: Benchmark, found: Mapping[str, Found]) -> t
 
 def without_figures(benchmark: Benchmark) -> Evaluation:
     failed = len(benchmark.dataset.table.failures()) + len(benchmark.dataset.require_labels().failures())
+    warnings = [f"{failed} images failed at import and are not scored."] if failed else []
+    novel = benchmark.groups["novel"]
+    if novel and not any(np.isin(own["label"], novel).any() for own in benchmark.truth.values()):
+        warnings.append("No scored image has an object of a novel class, so there are no novel figures.")
     return Evaluation(
         images=len(benchmark.images),
         protocol=benchmark.protocol,
         bbox={},
         classes={},
-        warnings=[f"{failed} images failed at import and are not scored."] if failed else [],
+        warnings=warnings,
     )
 
 

@@ -6,13 +6,14 @@ import numpy as np
 
 from vild.trainer.examples import Example
 
+# Fewer boxes teach a text head less of a class than unlabelled images teach the other head.
 SCARCE_BOXES = 30
 
 
-def scarce_classes(examples: Sequence[Example], taught: Sequence[str]) -> tuple[str, ...]:
-    """Those with too few boxes to teach a text head as much as unlabelled images teach the other."""
+def scarce_classes(examples: Sequence[Example], taught: Sequence[str], least: int) -> tuple[str, ...]:
+    """Those with fewer boxes than `least`."""
     counts = np.bincount(np.concatenate([own.classes for own in examples]), minlength=len(taught))
-    return tuple(name for name, count in zip(taught, counts, strict=True) if count < SCARCE_BOXES)
+    return tuple(name for name, count in zip(taught, counts, strict=True) if count < least)
 
 
 def class_weights(examples: Sequence[Example], balance: float) -> np.ndarray:

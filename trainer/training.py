@@ -30,7 +30,7 @@ from vild.schemas.settings import Settings
 from vild.schemas.splits import Split, leaked, resolve_split
 from vild.schemas.store import DEFAULT_STORE, Store
 from vild.trainer.checkpoints import serialise
-from vild.trainer.class_balance import scarce_classes
+from vild.trainer.class_balance import SCARCE_BOXES, scarce_classes
 from vild.trainer.examples import TAUGHT_COLUMNS, all_examples
 from vild.trainer.lineage import Lineage, trace
 from vild.trainer.loop import fit
@@ -209,8 +209,13 @@ def _train(
         masks=any(own.masks for own in examples)
         or bool(wants_masks and start and start.keeps_masks(settings))
     )
-    if info.labels and not datasets[-1].label_table:
-        info = info.but(scarce=scarce_classes(examples, info.taught))
+    if info.labels:
+        if absent := scarce_classes(examples, info.taught, 1):
+            log.warning("No training image has a box of %s.", listing(absent))
+        beside_unlabelled = not datasets[-1].label_table
+        info = info.but(
+            scarce=scarce_classes(examples, info.taught, SCARCE_BOXES) if beside_unlabelled else absent
+        )
     student = _initial_student(info, lineage).to(default_device()).train()
 
     with claimed(out, info, overwrite) if ranks.leads else nullcontext(Folder.at(out)) as folder:

@@ -52,7 +52,8 @@ def forecast(
         )
     with torch.device("meta"):
         trunk = Trunk(settings.trunk)
-    size = sum(own.numel() for own in trunk.parameters()) / TRUNK_WEIGHTS
+    weights = sum(own.numel() for own in trunk.parameters())
+    size = weights / TRUNK_WEIGHTS
     area = (settings.trunk.long_side / Settings().trunk.long_side) ** 2
     work = (new + scored_images) * (TRUNK_COST * size + PROPOSING_COST)
     for schedule, cost in (
@@ -65,6 +66,7 @@ def forecast(
     disk = embedding_bytes(regions, new, teacher.width) + (
         features if features < settings.feature_cache_gb * 1e9 else 0
     )
+    disk += 4 * weights * (trains_proposer + (not pretrained))  # a kept proposer, and its table's copy
     return (
         f"Expect roughly {duration(teaching + rest)} for {new:,} new images, {duration(teaching)} of it for "
         f"the teacher, and {decimal(int(disk))} more in {store}."

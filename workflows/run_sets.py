@@ -9,9 +9,10 @@ from typing import Any
 
 from vild.pipeline.importing import Imported, import_dataset
 from vild.pipeline.sources import default_splits
-from vild.schemas.errors import VildError
+from vild.schemas.errors import NothingLeftError, VildError
 from vild.schemas.fingerprints import fingerprint
 from vild.schemas.locations import Location, locate
+from vild.schemas.progress import log
 from vild.schemas.store import Store
 
 
@@ -54,7 +55,16 @@ class Sets:
         if self.holdout is not None:
             # By key alone, so that an image stays on its side as the dataset grows.
             held = partial(_held_out, self.holdout)
-            return training(**named, only=lambda key: not held(key)), training(**val_named, only=held)
+            if val_split:
+                log.warning("--holdout takes the place of the set %s. Drop it to score on that.", val_split)
+            try:
+                scored = training(**val_named, only=held)
+                return training(**named, only=lambda key: not held(key)), scored
+            except NothingLeftError:
+                raise VildError(
+                    f"{self.source} has too few images for --holdout {self.holdout:g}: one side gets none. "
+                    "Give another share, or drop it."
+                ) from None
         first = training(**named)
         if self.val is None and not val_split:
             return first, None

@@ -7,6 +7,7 @@ import tiny
 from faster_coco_eval.core import mask as rle
 
 from vild.schemas.errors import VildError
+from vild.schemas.runs import read_run
 from vild.schemas.store import Store
 from vild.workflows import detect, import_dataset, run, train
 from vild.workflows import eval as evaluate
@@ -136,3 +137,20 @@ def test_an_interrupted_results_file_does_not_appear(project, monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         evaluate("runs/toy", "toy-val", out="found.json")
     assert not Path("found.json").exists()
+
+
+def test_a_holdout_that_picks_nothing_names_its_cause_and_imports_nothing(tmp_path):
+    with pytest.raises(VildError, match="too few images for --holdout"):
+        run(tiny.make_coco(tmp_path / "data", 2), holdout=0.001, until="import")
+    assert not Store().names()
+
+
+def test_classes_without_boxes_are_scored_as_novel_or_reported_as_unscored(tmp_path, settings):
+    def without(category):
+        return lambda d: d.update(annotations=[a for a in d["annotations"] if a["category_id"] != category])
+
+    tiny.edit_json(tiny.make_coco(tmp_path / "data", 2), without(2))
+    tiny.edit_json(tiny.make_coco(tmp_path / "data", 2, "val", first=50), without(3))
+    outcome = run("data", novel="plum", settings=settings)
+    assert read_run(outcome.train.path).scarce == ("lime",)
+    assert any("no novel figures" in own for own in outcome.eval.warnings)
