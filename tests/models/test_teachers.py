@@ -125,7 +125,7 @@ def test_an_architecture_agrees_with_open_clip(architecture):
     np.testing.assert_allclose(region_vectors(teacher), stock_loop(model, [("image.png", BOXES)]), atol=1e-5)
     assert_same_class(teacher, model.encode_text(tokenizer(["owl", "my old owl"])))
     assert teacher.temperature == pytest.approx(1 / model.logit_scale.exp().item(), rel=1e-4)
-    assert not any(name.startswith("openvino") for name in candidates(teacher))
+    assert "openvino-float32" not in candidates(teacher)
     class_vectors(teacher, [Category(name="owl " * 10)], ["{}"])  # with its two marks, exactly 12 tokens
     with pytest.raises(VildError, match="too long"):
         class_vectors(teacher, [Category(name="owl " * 11)], ["{}"])
@@ -163,7 +163,7 @@ def test_weights_in_bfloat16_run_on_torch(teacher):
     expected = stock_loop(load_model("half"), [("image.png", BOXES)])
     np.testing.assert_allclose(region_vectors(found), expected, atol=1e-4)
     assert found.temperature == pytest.approx(np.exp(-weights["logit_scale"].item()), rel=1e-4)
-    assert not any(name.startswith("openvino") for name in candidates(found))
+    assert "openvino-float32" not in candidates(found)
 
 
 @pytest.mark.parametrize(

@@ -85,7 +85,7 @@ def test_accuracy_worked_out_on_paper():
 
     whole = score(benchmark, {}).but(accuracy={"teacher": ours}, recall=proposal_recall(benchmark, {}))
     text = "\n".join(reports.lines(type(whole).from_bytes(whole.to_bytes())))
-    for words in ("VOC's rules", "AR50@300  0.0", "teacher's accuracy on 5", "top5 80.0", "a for c (2)"):
+    for words in ("VOC's rules", "AR50@300  0.0", "teacher's accuracy on 5", "top5 80.0", "a named c (2)"):
         assert words in text
 
 

@@ -161,7 +161,7 @@ def test_a_report_replaces_no_file(project, no_scoring):
     Path("mine.html").write_text("mine")
     for options, message in [
         ({"report": "mine.html"}, "exists"),
-        ({"report": "data"}, "exists"),
+        ({"report": "data"}, "is a folder"),
         ({"report": "both", "out": "both"}, "a file of its own"),
         ({"report": "s3://bucket/page.html"}, "local path"),
     ]:

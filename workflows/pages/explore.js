@@ -43,8 +43,8 @@ $("text").oninput = () => {
 };
 $("search").onsubmit = (event) => {
   event.preventDefault();
-  search();
-  if (!searched) $("gallery-problem").textContent = "Type what to search for, such as red kite.";
+  if (searched || opened || $("text").value.trim()) search();
+  else $("gallery-problem").textContent = "Type what to search for, such as red kite.";
 };
 
 addEventListener("keydown", (event) => {
