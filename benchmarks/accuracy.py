@@ -1,7 +1,7 @@
 """AP against compute on a COCO folder with the ov-coco split: `lite`, its ablation and the paper's method.
 
 Each stage's time and each row's figures are kept in WORK/accuracy.json, so rows can be run one at a time.
-All rows distil the embeddings of the first, and are charged for mining and encoding them.
+All rows distil the embeddings of the first, and are charged for a proposer, mining and encoding.
 """
 
 import argparse
@@ -116,7 +116,7 @@ class Bench:
             out, scoring["method"] = self.work / "lite-proposer", "clip-on-crops"
             minutes = self.proposer("lite")
         else:
-            minutes = self.teacher() + (self.proposer(row) if row in LITE else 0)
+            minutes = self.teacher() + self.proposer(row if row in LITE else "lite")
             init = self.work / f"{row}-proposer" if row in LITE else None
             minutes += self.timed(
                 f"train {row}", lambda: workflows.train("coco", out, init=init, **self.training(row))
@@ -151,17 +151,17 @@ def plot(rows: dict[str, dict[str, Any]], path: Path) -> None:
 
     figure = Figure(figsize=(6, 3.4), layout="constrained")
     axes = figure.subplots()
-    curves = {
-        "lite": [row for row in ("lite-small", "lite") if row in rows],
+    kinds = {
+        "lite, each seed": [row for row in SEEDS if row in rows],
+        "CLIP on crops": [row for row in rows if row == "crops"],
         "ViLD, ResNet-50 FPN": [row for row in rows if row.startswith("paper-")],
     }
-    for colour, (label, names) in enumerate(curves.items()):
-        points = sorted((rows[name] for name in names), key=lambda own: own["core-minutes"])
-        for group, style in (("novel", "o-"), ("base", "s--")):
-            minutes, values = ([own[key] for own in points] for key in ("core-minutes", f"bbox {group} AP50"))
-            axes.plot(minutes, values, style, color=f"C{colour}", label=f"{label}, {group}")
+    for colour, (label, names) in enumerate(kinds.items()):
+        for group, marker in (("novel", "o"), ("base", "x")):
+            points = ([rows[name][key] for name in names] for key in ("core-minutes", f"bbox {group} AP50"))
+            axes.plot(*points, marker, color=f"C{colour}", label=f"{label}, {group}", clip_on=False)
     axes.set(xlabel="Core-minutes of training", ylabel="Box AP50", xlim=(0, None), ylim=(0, None))
-    axes.legend(loc="center left", frameon=False)
+    axes.legend(loc="center right", frameon=False)
     figure.savefig(path, dpi=110)
 
 
