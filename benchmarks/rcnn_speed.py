@@ -1,7 +1,9 @@
 """A training step of `paper-r50` beside torchvision's Mask R-CNN with the same heads and sizes."""
 
+import sys
 import time
 from collections.abc import Iterator
+from contextlib import redirect_stdout
 from pathlib import Path
 from unittest.mock import patch
 
@@ -48,9 +50,9 @@ def peer_seconds(labels: Path, images: Path, settings: Settings) -> float:
         v2.RandomCrop(side, pad_if_needed=True),
     ]
     transforms = v2.Compose([*jitter, v2.SanitizeBoundingBoxes(), v2.ToDtype(torch.float32, scale=True)])
-    data = wrap_dataset_for_transforms_v2(
-        CocoDetection(images, labels, transforms=transforms), ["boxes", "labels", "masks"]
-    )
+    with redirect_stdout(sys.stderr):  # pycocotools reports as it loads
+        coco = CocoDetection(images, labels, transforms=transforms)
+    data = wrap_dataset_for_transforms_v2(coco, ["boxes", "labels", "masks"])
     optimiser = torch.optim.SGD(model.parameters(), rcnn.learning_rate, 0.9, weight_decay=rcnn.weight_decay)
 
     def step(batch: list) -> None:

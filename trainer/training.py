@@ -210,7 +210,8 @@ def _train(
         or bool(wants_masks and start and start.keeps_masks(settings))
     )
     if info.labels:
-        if absent := scarce_classes(examples, info.taught, 1):
+        absent = scarce_classes(examples, info.taught, 1)
+        if absent and info.is_detector:
             log.warning("No training image has a box of %s.", listing(absent))
         beside_unlabelled = not datasets[-1].label_table
         info = info.but(

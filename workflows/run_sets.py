@@ -48,27 +48,35 @@ class Sets:
 
         importing: Callable[..., Any] = partial(import_dataset, limit=limit, store=store, **options)
         training = partial(importing, self.source, images=self.images, split=split)
-        named = {"name": name, "replace_unrelated": given_name is not None}
+        first = partial(training, name=name, replace_unrelated=given_name is not None)
         # A later run may score on other images. A first one must not take the name of someone's dataset.
         ours = given_name is not None or Store(store).binding(name) is not None
         val_named = {"name": f"{name}-val", "replace_unrelated": ours}
-        if self.holdout is not None:
-            # By key alone, so that an image stays on its side as the dataset grows.
-            held = partial(_held_out, self.holdout)
+        if self.holdout is None:
+            if self.val is None and not val_split:
+                return first(), None
+            second = partial(
+                importing, self.val or self.source, **val_named, images=self.val_images, split=val_split
+            )
+        else:
             if val_split:
                 log.warning("--holdout takes the place of the set %s. Drop it to score on that.", val_split)
-            try:
-                scored = training(**val_named, only=held)
-                return training(**named, only=lambda key: not held(key)), scored
-            except NothingLeftError:
-                raise VildError(
-                    f"{self.source} has too few images for --holdout {self.holdout:g}: one side gets none. "
-                    "Give another share, or drop it."
-                ) from None
-        first = training(**named)
-        if self.val is None and not val_split:
-            return first, None
-        return first, importing(self.val or self.source, **val_named, images=self.val_images, split=val_split)
+            # By key alone, so that an image stays on its side as the dataset grows.
+            held = partial(_held_out, self.holdout)
+            first, second = (
+                partial(first, only=lambda key: not held(key)),
+                partial(training, **val_named, only=held),
+            )
+        try:
+            # The one that may be refused comes first, so that a refusal changes nothing.
+            return (first(), second()) if ours else (second(), first())[::-1]
+        except NothingLeftError:
+            if self.holdout is None:
+                raise
+            raise VildError(
+                f"{self.source} has too few images for --holdout {self.holdout:g}: one side gets none. "
+                "Give another share, or drop it."
+            ) from None
 
 
 def default_name(source: Location, limit: int | None = None, holdout: float | None = None) -> str:

@@ -113,8 +113,9 @@ def test_lite_by_name_is_not_answered_with_a_proposer_on_another_trunk(project, 
 def test_a_first_run_does_not_take_the_name_of_an_unrelated_validation_set(tmp_path):
     import_dataset(tiny.make_coco(tmp_path / "mine", 2, first=90), "data-val")
     tiny.make_coco(tmp_path / "data", 2)
-    with pytest.raises(VildError, match="data-val"):
-        run("data", val=tiny.make_coco(tmp_path / "other", 2, first=50), until="import")
+    for _ in range(2):
+        with pytest.raises(VildError, match="data-val"):
+            run("data", val=tiny.make_coco(tmp_path / "other", 2, first=50), until="import")
     assert Store().dataset("data-val").images()[0].image_key == "0090.jpg"
 
 
