@@ -161,16 +161,14 @@ def _share_of_matrix_rate(model: torch.nn.Module, engine: str, crops_a_second: f
 
 
 def _int8_operations(rows: int, inner: int, columns: int) -> float:
-    from vild.models.engines.openvino_engines import compile_model
-    from vild.models.engines.openvino_runtime import op, ov
+    from vild.models.engines.nodes import byte_weights, levels
+    from vild.models.engines.openvino_runtime import Compiled, op, ov
     from vild.schemas.threads import ahead, cores
 
-    random, ends = np.random.default_rng(0), [op.constant(np.float32(end)) for end in (0, 255) * 2]
-    given = op.parameter([rows, inner], np.uint8)
-    weights = op.convert(op.constant(random.integers(-127, 128, (columns, inner), np.int8)), "f32")
-    x = op.fake_quantize(op.convert(given, "f32"), *ends, 256)
-    product = op.matmul(x, op.multiply(weights, op.constant(np.float32(0.01))), False, True)
-    compiled = compile_model(ov.Model([product], [given]), exact=False, streams=cores())
+    random, given = np.random.default_rng(0), op.parameter([rows, inner], np.uint8)
+    weights = byte_weights(random.integers(-127, 128, (columns, inner), np.int8), 0.01)
+    product = op.matmul(levels(op.convert(given, "f32"), 0, 255), weights, False, True)
+    compiled = Compiled(ov.Model([product], [given]), streams=cores()).model
     values = random.integers(0, 256, (rows, inner), np.uint8)
 
     def repeat(request: object) -> None:

@@ -1,6 +1,7 @@
 """The teacher's view of a region: two whole-pixel windows, each stretched to a square."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -9,6 +10,8 @@ from vild.models.images import DECODER_VERSION
 
 SCALES = (1.0, 1.5)
 CROP_RECIPE = {"scales": list(SCALES), "resize": "bicubic", "decoder": DECODER_VERSION}
+# The least scaling that `cut` leaves to the bicubic filter. Pillow's docs call the result indistinguishable.
+REDUCING_GAP = 3
 
 
 def crop_windows(boxes: np.ndarray, height: int, width: int) -> np.ndarray:
@@ -31,15 +34,22 @@ def crop_windows(boxes: np.ndarray, height: int, width: int) -> np.ndarray:
 class Cuts:
     """Windows to cut from one image."""
 
-    image: Image.Image
+    image: Any  # Pillow's, or what the engine that cuts it has decoded
     windows: np.ndarray  # (N, 4) int
 
 
-def cut(cuts: Cuts, side: int) -> np.ndarray:
-    """(N, side, side, 3) uint8. Cropping comes first, so that no pixel outside a window counts."""
+def cut(cuts: Cuts, side: int, exact: bool = True) -> np.ndarray:
+    """(N, side, side, 3) uint8. Cropping comes first, so that no pixel outside a window counts.
+
+    Unless `exact`, a very large window is first averaged in whole blocks, which takes half the time.
+    """
     crops = np.empty((len(cuts.windows), side, side, 3), np.uint8)
-    for crop, window in zip(crops, cuts.windows.tolist(), strict=True):
-        crop[:] = np.asarray(cuts.image.crop(window).resize((side, side), Image.Resampling.BICUBIC))
+    for crop, window in zip(crops, cuts.windows, strict=True):
+        size = window[2:] - window[:2]
+        blocks = (size // (REDUCING_GAP * side)).clip(1, 1 if exact else None)
+        # Given blocks of one pixel, this only crops.
+        reduced = cuts.image.reduce(tuple(blocks.tolist()), tuple(window.tolist()))
+        crop[:] = np.asarray(reduced.resize((side, side), Image.Resampling.BICUBIC, (0, 0, *size / blocks)))
     return crops
 
 

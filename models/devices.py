@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
+from importlib.util import find_spec
 
 import torch
 
@@ -42,6 +43,11 @@ def has_bfloat16(device: torch.device) -> bool:
     )
 
 
+def allows_bytes(device: torch.device) -> bool:
+    """Whether a network may run in 8 bits on OpenVINO here."""
+    return device.type == "cpu" and not _only_float32.get() and find_spec("openvino") is not None
+
+
 def mixed_precision(device: torch.device) -> torch.autocast:
     return torch.autocast(
         device.type, torch.bfloat16, enabled=not _only_float32.get() and has_bfloat16(device)
@@ -50,7 +56,7 @@ def mixed_precision(device: torch.device) -> torch.autocast:
 
 @contextmanager
 def only_float32() -> Iterator[None]:
-    """Within this, `mixed_precision` is float32 on any hardware."""
+    """Within this, a student computes in float32 on any hardware."""
     token = _only_float32.set(True)
     try:
         yield

@@ -46,7 +46,18 @@ def decode(data: bytes) -> Image.Image:
 def orientation(data: bytes) -> int:
     """The EXIF orientation that `decode` undoes, from 1 (upright) to 8."""
     with _opened(data) as image:
-        value = image.getexif().get(ExifTags.Base.Orientation)
+        return _orientation(image)
+
+
+def plain_jpeg_size(data: bytes) -> tuple[int, int] | None:
+    """Height and width of a JPEG that needs no turning and no conversion of colours, from its header."""
+    with _opened(data) as image:
+        plain = image.format in ("JPEG", "MPO") and image.mode == "RGB" and _orientation(image) == 1
+        return (image.height, image.width) if plain else None
+
+
+def _orientation(image: Image.Image) -> int:
+    value = image.getexif().get(ExifTags.Base.Orientation)
     return value if isinstance(value, int) and 1 <= value <= 8 else 1
 
 

@@ -5,11 +5,12 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from vild.models.cache import weights_checksum
 from vild.models.hub import hub_file, hub_folder
 from vild.models.teacher import HUB
 from vild.models.teachers.weights import NO_PICKLE
 from vild.schemas.errors import VildError
-from vild.schemas.fingerprints import checksum, file_checksum, fingerprint
+from vild.schemas.fingerprints import checksum, fingerprint
 
 KINDS = ("owlvit", "detr")  # transformers' model types
 WEIGHTS = "model.safetensors"
@@ -52,5 +53,5 @@ def find_pretrained(proposer: str | Path) -> Pretrained:
         )
     if not (weights := folder / WEIGHTS if local else hub_file(name, WEIGHTS, NO_PICKLE)).is_file():
         raise VildError(f"{name} is no proposer: it needs {WEIGHTS}. {NO_PICKLE}")
-    identity = fingerprint(file_checksum(weights), *map(checksum, configs))
+    identity = fingerprint(weights_checksum(weights), *map(checksum, configs))
     return Pretrained(name if local else f"{HUB}{name}", folder, kind, identity, text_width)

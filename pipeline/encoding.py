@@ -7,8 +7,7 @@ import numpy as np
 
 from vild.models.crops import Cuts, ensemble
 from vild.models.engines.choice import SAMPLE_REGIONS, choose_engine
-from vild.models.engines.engine import Engine
-from vild.models.images import decode
+from vild.models.engines.engine import Decoder, Engine
 from vild.models.teacher import Teacher, find_same_teacher
 from vild.pipeline.region_reuse import WindowKey, by_content, look_up, wanted_in, windows_of
 from vild.pipeline.region_samples import sample_regions
@@ -42,7 +41,7 @@ class EncodeRegions:
         engine_name, computed = None, 0
         if pending:
             engine_name, engine = self._engine
-            vectors = ensemble(engine.encode(pending, lambda job: self._cuts(*job, reasons)))
+            vectors = ensemble(engine.encode(pending, lambda job: self._cuts(*job, reasons, engine.decode)))
             if not np.isfinite(vectors).all():
                 raise VildError(f"{engine_name} gave vectors that are not finite. Try --precision exact.")
             for image, keys in pending:
@@ -63,7 +62,9 @@ class EncodeRegions:
         schema = regions_schema(self.teacher.width, self.proposals.header.recipe.get("text_width", 0))
         publish_regions(task, images, found, schema, computed=computed, engine=engine_name)
 
-    def _cuts(self, image: ImageRecord, keys: list[WindowKey], reasons: dict[str, str]) -> Cuts | None:
+    def _cuts(
+        self, image: ImageRecord, keys: list[WindowKey], reasons: dict[str, str], decode: Decoder
+    ) -> Cuts | None:
         try:
             return Cuts(decode(self.dataset.read(image)), windows_of(keys))
         except UnreadableImageError as error:

@@ -8,8 +8,9 @@ from safetensors.numpy import load, save
 
 from vild.models.crops import Cuts, cut, ensemble
 from vild.models.engines.catalogue import EXACT, build_engine, candidates
-from vild.models.engines.engine import Engine
+from vild.models.engines.engine import Decoder, Engine
 from vild.models.engines.trial import cosines, engine_rates
+from vild.models.images import decode
 from vild.models.teacher import Teacher
 from vild.schemas.folder import Folder
 from vild.schemas.progress import log
@@ -26,7 +27,7 @@ MEAN_COSINE = 0.996
 LEAST_COSINE = 0.985
 
 # One region of the table to be made. Its image is decoded when needed, since it may be large.
-Sample = Callable[[], Cuts | None]
+Sample = Callable[[Decoder], Cuts | None]
 
 
 def ranked(teacher: Teacher, precision: Precision) -> dict[str, float]:
@@ -46,7 +47,7 @@ def choose_engine(
         return build_engine(name, teacher, lambda: _calibration(teacher, calibrating, folder))
 
     def vectors(engine: Engine) -> np.ndarray:
-        return ensemble(engine.encode(checking, lambda sample: sample()))
+        return ensemble(engine.encode(checking, lambda sample: sample(engine.decode)))
 
     if len(calibrating) < SAMPLE_REGIONS:
         plain = candidates(teacher)[0]
@@ -73,7 +74,7 @@ def _calibration(teacher: Teacher, samples: Sequence[Sample], folder: Folder) ->
     try:
         return load(folder.read(CALIBRATION))
     except (FileNotFoundError, SafetensorError) as error:
-        crops = [cut(cuts, teacher.side) for sample in samples if (cuts := sample())]
+        crops = [cut(cuts, teacher.side) for sample in samples if (cuts := sample(decode))]
         statistics = dict(calibrate(teacher, np.concatenate(crops))) if crops else {}
         folder.write(CALIBRATION, save(statistics), replace=isinstance(error, SafetensorError))
     return load(folder.read(CALIBRATION))  # another worker's, where it came first

@@ -7,9 +7,11 @@ from typing import Any, TypeVar
 import numpy as np
 
 from vild.models.crops import Cuts, cut
+from vild.models.images import decode
 from vild.schemas.threads import ahead, cores
 
 T = TypeVar("T")
+Decoder = Callable[[bytes], Any]
 
 # Each holds a decoded image and its crops.
 MOST_DECODERS = 16
@@ -20,6 +22,7 @@ class Engine(ABC):
 
     batch_size: int
     streams: int  # batches that run at once
+    exact = True  # whether its crops must be the reference's to the bit
 
     def __init__(self, side: int, width: int) -> None:
         self.side, self.width = side, width
@@ -31,11 +34,20 @@ class Engine(ABC):
     def warm_up(self) -> None:  # noqa: B027
         """For an engine whose first batch takes seconds longer than the rest."""
 
+    def decode(self, data: bytes) -> Any:
+        """An image for `Cuts`."""
+        return decode(data)
+
     def cut(self, cuts: Cuts) -> Any:
-        return cut(cuts, self.side)
+        return cut(cuts, self.side, self.exact)
 
     def join(self, parts: list[Any]) -> Any:
         return np.concatenate(parts)
+
+    def padded(self, crops: Any) -> Any:
+        """A whole batch, for an engine that was compiled for one size."""
+        missing = self.batch_size - len(crops)
+        return self.join([crops, *[crops[-1:]] * missing]) if missing else crops
 
     def encode(self, items: Iterable[T], load: Callable[[T], Cuts | None]) -> np.ndarray:
         """(N, D) raw vectors of all windows, in order. `load` runs in threads; None skips an item."""

@@ -4,12 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-# SmoothQuant's exponent (Xiao et al., 2023): at 1 each input channel fills its 256 levels and the
-# weights take all the imbalance. CLIP's MLPs lose most at the usual 0.5.
-SMOOTHING = 0.85
-# Room for inputs beyond those that calibration saw.
-HEADROOM = 1.4
-
 
 @dataclass(frozen=True)
 class QuantisedLinear:
@@ -17,35 +11,56 @@ class QuantisedLinear:
 
     low: np.ndarray  # (I,)
     high: np.ndarray  # (I,)
-    weight: np.ndarray  # (O, I) int8
-    scale: np.ndarray  # (O, 1)
+    weight: np.ndarray  # (O, I, ...) int8
+    scale: np.ndarray  # (O, 1, ...)
     bias: np.ndarray  # (O,)
 
 
 def quantise(
-    weight: np.ndarray, bias: np.ndarray, statistics: np.ndarray, *, rectified: bool
+    weight: np.ndarray,
+    bias: np.ndarray,
+    statistics: np.ndarray,
+    *,
+    rectified: bool,
+    smoothing: float,
+    headroom: float,
 ) -> QuantisedLinear:
     """Fold each input channel's offset and step into the weights, so that kernels need no zero points.
 
     Args:
-        weight, bias: (O, I) and (O,).
+        weight, bias: (O, I), or a convolution's (O, I, height, width), and (O,).
         statistics: (3, I), the least, greatest and mean value of each input channel.
-        rectified: the input follows a GELU, so it is mostly near zero and has a long upper tail.
+        rectified: the input follows a GELU or ReLU, so it is mostly near zero and has a long upper tail.
+        smoothing: SmoothQuant's exponent (Xiao et al., 2023). At 1 each input channel fills its 256 levels
+            and the weights take all the imbalance.
+        headroom: for inputs beyond those that calibration saw.
     """
     least, greatest, mean = statistics
-    spread = np.maximum(greatest - least, 1e-3) * HEADROOM
+    taps = weight.reshape(*weight.shape[:2], -1)
+    if rectified:  # zero is a level, and after a ReLU the first, as a convolution's padding needs
+        least = np.minimum(least, 0)
+    spread = np.maximum(greatest - least, 1e-3) * headroom
     if rectified:  # a neuron that stayed quiet during calibration may fire later
         spread = np.maximum(spread, np.median(spread))
-    balance = spread**SMOOTHING / np.maximum(np.abs(weight).max(axis=0), 1e-5) ** (1 - SMOOTHING)
+    largest = np.abs(taps).max(axis=0).max(axis=1)
+    balance = spread**smoothing / np.maximum(largest, 1e-5) ** (1 - smoothing)
     span = balance * (spread / balance).max()
     step = span / 255
     low = np.rint(least / step) * step if rectified else (least + greatest - span) / 2
-    stepped = weight * step
-    scale = np.maximum(np.abs(stepped).max(axis=1, keepdims=True), 1e-12) / 127
-    rounded = np.rint(stepped / scale)
+
+    def by_tap(values: np.ndarray) -> np.ndarray:
+        return values.repeat(taps.shape[2])
+
+    flat = weight.reshape(len(weight), -1)
+    stepped = flat * by_tap(step)
+    scale = np.maximum(np.abs(stepped).max(axis=1), 1e-12) / 127
+    rounded = np.rint(stepped / scale[:, None])
     # Exact at the mean input, which removes the rounded weights' systematic error.
-    bias = bias + (weight * mean).sum(axis=1) - scale[:, 0] * (rounded * ((mean - low) / step)).sum(axis=1)
-    return QuantisedLinear(low, low + span, rounded.astype(np.int8), scale, bias)
+    bias = (
+        bias + (flat * by_tap(mean)).sum(axis=1) - scale * (rounded * by_tap((mean - low) / step)).sum(axis=1)
+    )
+    scale = scale.reshape(-1, *(1,) * (weight.ndim - 1))
+    return QuantisedLinear(low, low + span, rounded.astype(np.int8).reshape(weight.shape), scale, bias)
 
 
 def quantise_filters(kernel: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

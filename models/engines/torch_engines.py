@@ -1,6 +1,8 @@
 """The teacher's own image encoder, on a CPU or a GPU."""
 
-from typing import cast
+from contextlib import suppress
+from functools import partial
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -9,8 +11,10 @@ from torch import Tensor, nn
 
 from vild.models.crops import Cuts
 from vild.models.device_crops import cut_on_device
+from vild.models.devices import has_bfloat16
 from vild.models.engines.engine import Engine
 from vild.models.engines.lean_vit import LeanVit
+from vild.models.images import plain_jpeg_size
 from vild.models.teacher import Teacher
 
 
@@ -72,8 +76,8 @@ class DeviceEngine(TorchEngine):
         self.batch_size = 1024 if lean else 512
 
     def cut(self, cuts: Cuts) -> Tensor:
-        image, windows = self._upload(np.array(cuts.image)), self._upload(cuts.windows.astype(np.float32))
-        return cut_on_device(image, windows, self.side, self._dtype)
+        image = cuts.image if isinstance(cuts.image, Tensor) else self._upload(np.array(cuts.image))
+        return cut_on_device(image, self._upload(cuts.windows.astype(np.float32)), self.side, self._dtype)
 
     def _upload(self, array: np.ndarray) -> Tensor:
         tensor = torch.from_numpy(array)
@@ -98,7 +102,38 @@ class CompiledEngine(DeviceEngine):
         cast(LeanVit, self._encoder).compile_blocks()
 
     def run(self, crops: np.ndarray | Tensor) -> np.ndarray:
-        batch = torch.as_tensor(crops, device=self._device)
-        if missing := self.batch_size - len(batch):
-            batch = torch.cat([batch, batch.new_zeros(missing, *batch.shape[1:])])
-        return super().run(batch)[: len(crops)]
+        return super().run(self.padded(crops))[: len(crops)]
+
+
+class DecodingEngine(CompiledEngine):
+    """Decodes upright colour JPEGs on the GPU as well. Pillow decides about every other file."""
+
+    def __init__(self, teacher: Teacher, device: torch.device, dtype: torch.dtype) -> None:
+        from torchcodec.decoders import decode_jpeg
+
+        super().__init__(teacher, device, dtype)
+        self._decode_jpeg = partial(decode_jpeg, device=device)
+
+    def decode(self, data: bytes) -> Image.Image | Tensor:
+        if size := plain_jpeg_size(data):
+            with suppress(RuntimeError):  # a kind of JPEG that nvJPEG lacks
+                image = self._decode_jpeg(torch.frombuffer(bytearray(data), dtype=torch.uint8))
+                if image.shape[1:] == size:
+                    return image.permute(1, 2, 0)
+        return super().decode(data)
+
+
+class RotatedEngine(TorchEngine):
+    """A vision transformer of timm on a CPU, with its blocks in 8 bits."""
+
+    def __init__(self, teacher: Teacher) -> None:
+        from vild.models.engines.rotated_blocks import RotatedBlocks
+
+        super().__init__(
+            teacher, cpu := torch.device("cpu"), torch.bfloat16 if has_bfloat16(cpu) else torch.float32
+        )
+        self.batch_size, trunk = 8, cast(Any, self._encoder).tower.trunk
+        trunk.blocks = RotatedBlocks(trunk.blocks, self.batch_size)
+
+    def run(self, crops: np.ndarray | Tensor) -> np.ndarray:
+        return super().run(self.padded(crops))[: len(crops)]

@@ -25,11 +25,11 @@ def traced_engine(teacher: Teacher, int8: bool) -> OpenVinoEngine:
     except Exception as error:  # the converter has several kinds, with no common base
         raise RuntimeError("OpenVINO cannot convert this teacher.") from error
     if not int8:
-        return OpenVinoEngine(teacher, model, np.ascontiguousarray, exact=False)
+        return OpenVinoEngine(teacher, model, np.ascontiguousarray)
     _compress_linear_layers(model)
     # The rest stays in float32, from which OpenVINO quantises on the fly.
     return OpenVinoEngine(
-        teacher, model, np.ascontiguousarray, exact=True, DYNAMIC_QUANTIZATION_GROUP_SIZE=GROUP
+        teacher, model, np.ascontiguousarray, float32=True, DYNAMIC_QUANTIZATION_GROUP_SIZE=GROUP
     )
 
 

@@ -1,5 +1,6 @@
 """Timing every engine once on a machine."""
 
+import io
 import os
 import platform
 import time
@@ -12,8 +13,9 @@ from PIL import Image
 
 from vild.models.cache import cache_folder
 from vild.models.crops import Cuts, cut
-from vild.models.engines.catalogue import EXACT, build_engine, candidates, has_gpu, supported
+from vild.models.engines.catalogue import ENGINES, EXACT, build_engine, candidates, has_gpu, supported
 from vild.models.engines.engine import Engine
+from vild.models.images import decode
 from vild.models.teacher import Teacher
 from vild.schemas.fingerprints import fingerprint
 from vild.schemas.progress import log
@@ -23,6 +25,7 @@ from vild.schemas.threads import cores
 
 EXACT_COSINE = 0.99999
 SLOW_SECONDS = 5  # a round on a CPU, beside which warming up is lost
+WINDOWS = np.array([(8 * i, 4 * i, 120 + 32 * i, 400 - 8 * i) for i in range(16)])
 
 
 class _Rates(Record):
@@ -50,7 +53,7 @@ def processor() -> str:
 def engine_rates(teacher: Teacher) -> dict[str, float]:
     """Crops a second of each engine that works here, fastest first. Exact ones agree with the first."""
     names = candidates(teacher)
-    packages = ["vild", "torch", *(["openvino"] if names[-1].startswith("openvino") else [])]
+    packages = ["vild", *sorted({ENGINES[name].package for name in names})]
     machine = (
         processor(),
         cores(),
@@ -67,20 +70,20 @@ def engine_rates(teacher: Teacher) -> dict[str, float]:
 
 def _time_all(teacher: Teacher, names: list[str]) -> dict[str, float]:
     noise = np.random.default_rng(0).integers(0, 256, (24, 32, 3), np.uint8)
-    windows = np.array([(8 * i, 4 * i, 120 + 32 * i, 400 - 8 * i) for i in range(16)])
-    cuts = Cuts(Image.fromarray(noise).resize((640, 480)), windows)
+    Image.fromarray(noise).resize((640, 480)).save(file := io.BytesIO(), "JPEG")
+    photo = file.getvalue()
 
     @cache
     def calibration() -> dict[str, np.ndarray]:
         from vild.models.engines.openvino_engines import calibrate
 
-        return dict(calibrate(teacher, cut(cuts, teacher.side)))
+        return dict(calibrate(teacher, cut(Cuts(decode(photo), WINDOWS), teacher.side)))
 
     rates = {}
-    rates[names[0]], reference = _time(build_engine(names[0], teacher, calibration), cuts)
+    rates[names[0]], reference = _time(build_engine(names[0], teacher, calibration), photo)
     for name in filter(supported, names[1:]):
         try:
-            rate, vectors = _time(build_engine(name, teacher, calibration), cuts)
+            rate, vectors = _time(build_engine(name, teacher, calibration), photo)
         except (
             ImportError,
             RuntimeError,
@@ -93,15 +96,15 @@ def _time_all(teacher: Teacher, names: list[str]) -> dict[str, float]:
     return rates
 
 
-def _time(engine: Engine, cuts: Cuts) -> tuple[float, np.ndarray]:
-    """The best rate of a few rounds, and the vectors of `cuts`."""
+def _time(engine: Engine, photo: bytes) -> tuple[float, np.ndarray]:
+    """The best rate of a few rounds, and the vectors of `WINDOWS`."""
     # An engine with large batches is timed on images with many boxes, as a GPU's jobs have.
-    item = Cuts(cuts.image, np.tile(cuts.windows, (max(1, engine.batch_size // 32), 1)))
-    items = [item] * max(1, engine.batch_size * engine.streams // len(item.windows))
+    windows = np.tile(WINDOWS, (max(1, engine.batch_size // 32), 1))
+    photos = [photo] * max(1, engine.batch_size * engine.streams // len(windows))
     seconds: list[float] = []
     engine.warm_up()
     while sum(seconds) < (SLOW_SECONDS if len(seconds) < 2 else 1.5) and len(seconds) < 6:
         started = time.perf_counter()
-        vectors = engine.encode(items, lambda item: item)
+        vectors = engine.encode(photos, lambda own: Cuts(engine.decode(own), windows))
         seconds.append(time.perf_counter() - started)
-    return len(vectors) / min(seconds), vectors[: len(cuts.windows)]
+    return len(vectors) / min(seconds), vectors[: len(WINDOWS)]

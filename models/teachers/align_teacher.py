@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from vild.models.cache import weights_checksum
 from vild.models.teachers.interface import Teacher, TextEncoder, refuse_long
 from vild.models.teachers.weights import load_part, read_number, without_noise
 from vild.schemas.errors import VildError
@@ -77,7 +78,7 @@ def from_files(name: str, folder: Path, weights: Path) -> Teacher:
         "vocabulary": file_checksum(vocabulary[0]),
     }
     mean, std = _mean_and_std(processor)
-    identity = TeacherIdentity(sha256=file_checksum(weights), config=config, mean=mean, std=std)
+    identity = TeacherIdentity(sha256=weights_checksum(weights), config=config, mean=mean, std=std)
     return AlignTeacher(name, weights, identity, size["height"], folder)
 
 

@@ -10,12 +10,12 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from vild.models.cache import cache_folder
+from vild.models.cache import cache_folder, weights_checksum
 from vild.models.hub import hub_file
 from vild.models.teachers.interface import Teacher, TextEncoder
 from vild.models.teachers.weights import NO_PICKLE, read_number, without_noise
 from vild.schemas.errors import VildError, suggest
-from vild.schemas.fingerprints import file_checksum, fingerprint
+from vild.schemas.fingerprints import fingerprint
 from vild.schemas.records import Record, TeacherIdentity
 from vild.schemas.table import read_record
 
@@ -82,7 +82,7 @@ def _teacher(name: str, listing: _Listing, weights: Path) -> Teacher:
     height, width = (size, size) if isinstance(size, int) else size
     if height != width:
         raise VildError(f"{name} takes images of {height} x {width}. Choose a teacher of square ones.")
-    identity = TeacherIdentity(sha256=file_checksum(weights), **listing.model_dump(exclude={"repository"}))
+    identity = TeacherIdentity(sha256=weights_checksum(weights), **listing.model_dump(exclude={"repository"}))
     return OpenClipTeacher(name, weights, identity, height)
 
 

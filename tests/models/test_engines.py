@@ -1,3 +1,4 @@
+import io
 import subprocess
 import sys
 from functools import partial
@@ -11,15 +12,16 @@ from vild.models.crops import Cuts, crop_windows, cut, ensemble
 from vild.models.devices import default_device
 from vild.models.engines import choice
 from vild.models.engines.catalogue import EXACT, build_engine, candidates, supported
+from vild.models.images import decode
 from vild.models.teacher import find_teacher
-from vild.schemas.errors import VildError
+from vild.schemas.errors import UnreadableImageError, VildError
 from vild.schemas.folder import Folder
 
 IMAGE = tiny.photo(0)[0]
 CORNERS = np.random.default_rng(0).uniform(0, 50, (70, 2))
 BOXES = np.float32(np.hstack([CORNERS, CORNERS + np.array([60, 30])]))
 WINDOWS = crop_windows(BOXES, IMAGE.height, IMAGE.width)
-SAMPLES = [lambda windows=windows: Cuts(IMAGE, windows) for windows in WINDOWS[:64]]
+SAMPLES = [lambda _, windows=windows: Cuts(IMAGE, windows) for windows in WINDOWS[:64]]
 
 
 def encode(engine):
@@ -72,6 +74,35 @@ def test_one_compiled_graph_serves_every_block_and_a_short_batch(tmp_path, monke
     assert len(graphs) == 1
 
 
+def test_a_device_decodes_plain_jpegs_and_leaves_the_rest_to_pillow(teacher, monkeypatch):
+    import torch
+
+    from vild.models.engines.torch_engines import DecodingEngine
+
+    def saved(image, kind="JPEG", **options):
+        image.save(file := io.BytesIO(), kind, **options)
+        return file.getvalue()
+
+    monkeypatch.setattr(torch, "compile", lambda function, **_: function)
+    engine = DecodingEngine(find_teacher(teacher), default_device(), torch.float32)
+    engine.batch_size = 8
+    (turned := tiny.Image.Exif())[0x112] = 3
+    others = [
+        saved(IMAGE, exif=turned),
+        saved(IMAGE, "PNG"),
+        *(saved(IMAGE.convert(m)) for m in ("L", "CMYK")),
+    ]
+    files = [saved(IMAGE), saved(IMAGE, progressive=True), *others]
+    assert [isinstance(engine.decode(own), torch.Tensor) for own in files] == [True] * 2 + [False] * 4
+    ours, pillows = (
+        engine.encode(files, lambda own, read=read: Cuts(read(own), WINDOWS[:3, 0]))
+        for read in (engine.decode, decode)
+    )
+    assert tiny.cosines(ours, pillows).min() >= 0.999
+    with pytest.raises(UnreadableImageError, match="truncated"):
+        engine.decode(files[0][:2000])
+
+
 def test_another_architecture_is_exact_on_plain_torch_alone(tmp_path):
     other = tiny.make_teacher(tmp_path / "other", pool_type="avg")
     name, engine = choice.choose_engine(find_teacher(other), "exact", SAMPLES, Folder.at("table"))
@@ -121,10 +152,9 @@ def test_a_signal_is_handled_after_openvino_models_end_out_of_order():
     pytest.importorskip("vild.models.engines.openvino_runtime")
     code = """
 import signal
-from vild.models.engines.openvino_engines import compile_model
-from vild.models.engines.openvino_runtime import op, ov
+from vild.models.engines.openvino_runtime import Compiled, op, ov
 def compiled():
-    return compile_model(ov.Model([op.relu(x := op.parameter([1], ov.Type.f32))], [x]), exact=True, streams=1)
+    return Compiled(ov.Model([op.relu(x := op.parameter([1], ov.Type.f32))], [x]))
 first, second = compiled(), compiled()
 del first, second
 signal.signal(signal.SIGTERM, lambda *_: print("handled"))

@@ -1,7 +1,10 @@
 """Small random teachers of each architecture, against open_clip and transformers."""
 
 import json
+import os
 import shutil
+import time
+from hashlib import sha256
 from pathlib import Path
 
 import numpy as np
@@ -14,8 +17,9 @@ from open_clip.push_to_hf_hub import save_for_hf
 from safetensors.torch import load_file, save_file
 from stock import load_model, stock_crop, stock_loop
 
-from vild.models.crops import Cuts, crop_windows, ensemble
-from vild.models.engines.catalogue import build_engine, candidates
+from vild.models import cache
+from vild.models.crops import Cuts, crop_windows, cut, ensemble
+from vild.models.engines.catalogue import build_engine, candidates, family
 from vild.models.teacher import find_same_teacher, find_teacher
 from vild.models.vocabulary import class_vectors
 from vild.schemas.errors import VildError
@@ -32,7 +36,7 @@ TEXT = {"context_length": 12, "width": 16, "heads": 2, "layers": 1}
 BERT = {"vocab_size": 9, "hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
 BERT |= {"intermediate_size": 16, "max_position_embeddings": 12}
 ARCHITECTURES = {
-    "resnet": {"vision_cfg": {"image_size": 64, "layers": [1, 1, 1, 1], "width": 4, "patch_size": 8}},
+    "resnet": {"vision_cfg": {"image_size": 64, "layers": [1, 2, 1, 1], "width": 4, "patch_size": 8}},
     "siglip": {
         "embed_dim": 64,
         "custom_text": True,
@@ -82,6 +86,9 @@ def make_open_clip(architecture):
     document = {"model_cfg": config, "preprocess_cfg": {"mean": [0.5, 0.4, 0.3], "std": [0.2, 0.3, 0.25]}}
     Path("lab/model/open_clip_config.json").write_text(json.dumps(document))
     model = shake(open_clip.create_model("local-dir:lab/model", pretrained_text=False))
+    for layer in model.modules() if architecture == "resnet" else ():
+        if isinstance(layer, torch.nn.Conv2d):  # or the pixels fade away before the last layer
+            torch.nn.init.kaiming_normal_(layer.weight)
     tokenizer = open_clip.get_tokenizer("local-dir:lab/model")
     save_for_hf(model, tokenizer, config, "lab/model", True)
     return model, tokenizer
@@ -103,10 +110,16 @@ def make_align(**processing):
     return model, processor
 
 
-def region_vectors(teacher):
-    engine = build_engine(candidates(teacher)[0], teacher, dict)
-    windows = crop_windows(BOXES, IMAGE.height, IMAGE.width).reshape(-1, 4)
-    return ensemble(engine.encode([Cuts(IMAGE, windows)], lambda cuts: cuts))
+def region_vectors(teacher, name=None):
+    cuts = Cuts(IMAGE, crop_windows(BOXES, IMAGE.height, IMAGE.width).reshape(-1, 4))
+
+    def calibration():
+        from vild.models.engines.openvino_engines import calibrate
+
+        return calibrate(teacher, cut(cuts, teacher.side))
+
+    engine = build_engine(name or candidates(teacher)[0], teacher, calibration)
+    return ensemble(engine.encode([cuts], lambda own: own))
 
 
 def assert_same_class(teacher, prompt_vectors):
@@ -125,7 +138,7 @@ def test_an_architecture_agrees_with_open_clip(architecture):
     np.testing.assert_allclose(region_vectors(teacher), stock_loop(model, [("image.png", BOXES)]), atol=1e-5)
     assert_same_class(teacher, model.encode_text(tokenizer(["owl", "my old owl"])))
     assert teacher.temperature == pytest.approx(1 / model.logit_scale.exp().item(), rel=1e-4)
-    assert "openvino-float32" not in candidates(teacher)
+    assert family(teacher) == {"resnet": "resnet", "siglip": "timm-vit"}.get(architecture, "other")
     class_vectors(teacher, [Category(name="owl " * 10)], ["{}"])  # with its two marks, exactly 12 tokens
     with pytest.raises(VildError, match="too long"):
         class_vectors(teacher, [Category(name="owl " * 11)], ["{}"])
@@ -204,3 +217,37 @@ def test_each_of_aligns_towers_needs_only_its_own_weights():
     assert teacher.text_encoder()(["owl"]).shape == (1, 16)
     with pytest.raises(VildError, match="lack vision_model"):
         teacher.image_tower()
+
+
+@pytest.mark.parametrize(
+    ("architecture", "name", "least"),
+    [
+        ("resnet", "openvino-float32", 0.99999),
+        ("resnet", "openvino-int8", 0.999),
+        ("siglip", "openvino-rotated-int8", 0.999),
+    ],
+)
+def test_an_architectures_own_engine_agrees_with_open_clip(architecture, name, least):
+    model, _ = make_open_clip(architecture)
+    if name not in candidates(teacher := find_teacher("lab/model")):
+        pytest.skip("OpenVINO is not used on this machine")
+    IMAGE.save("image.png")
+    expected, ours = stock_loop(model, [("image.png", BOXES)]), region_vectors(teacher, name)
+    assert tiny.cosines(ours, expected).min() >= least
+    # A random network gives all crops nearly one vector, so what tells them apart must agree as well.
+    assert tiny.cosines(ours - ours.mean(axis=0), expected - expected.mean(axis=0)).min() >= 0.9
+
+
+def test_a_models_checksum_is_remembered_until_its_file_changes(monkeypatch):
+    monkeypatch.setattr(cache, "SETTLED_SECONDS", 0.05)
+    (path := Path("weights")).write_bytes(b"one")
+    time.sleep(0.1)
+    assert cache.weights_checksum(path) == sha256(b"one").hexdigest()
+    with monkeypatch.context() as patch:
+        patch.delattr(cache, "file_checksum")
+        assert cache.weights_checksum(path) == sha256(b"one").hexdigest()
+    before = path.stat()
+    path.write_bytes(b"two")
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))  # as `cp -p` and rsync do
+    time.sleep(0.1)
+    assert cache.weights_checksum(path) == sha256(b"two").hexdigest()
