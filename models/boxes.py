@@ -71,8 +71,14 @@ def distinct_first(boxes: Tensor, scores: Tensor, iou: float, count: int) -> tup
     Survivors come first, best first. Where they are too few, as in a close-up of one object, the
     boxes that overlap them least follow. A smaller `count` gives a prefix.
     """
+    short_cuts = not torch.compiler.is_exporting()  # a graph has none
+    if short_cuts and len(boxes) > 6 * count:
+        # No box affects a better one, so the best few usually settle it.
+        best = scores.argsort(descending=True, stable=True)[: 3 * count]
+        if len(kept := nms(boxes[best], scores[best], iou)) >= count:
+            return best[kept[:count]], count
     kept = nms(boxes, scores, iou)[:count]
-    if not torch.compiler.is_exporting() and len(kept) == count:  # a graph has no short cuts
+    if short_cuts and len(kept) == count:
         return kept, count
     overlap = box_iou(boxes, boxes[kept]).amax(dim=1).index_fill(0, kept, torch.inf)
     return torch.cat([kept, overlap.argsort(stable=True)])[: boxes.shape[0]][:count], kept.shape[0]

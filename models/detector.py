@@ -18,7 +18,7 @@ from vild.models.questions import Question
 from vild.models.student import Student
 from vild.models.tiles import find_in_tiles
 from vild.schemas.names import Names
-from vild.schemas.runs import read_run, read_weights
+from vild.schemas.runs import RunInfo, read_run, read_weights
 from vild.schemas.settings import DEFAULT_THRESHOLD
 from vild.schemas.threads import ahead
 
@@ -40,8 +40,11 @@ class Detector:
             namer = Namer.of_pretrained(run, teacher)
             assert namer.proposer
             return cls(teacher_finder(namer.proposer, namer.teacher()), namer)
-        info = read_run(run)
-        student = Student.restore(info, read_weights(run, info))
+        return cls.of_run(info := read_run(run), read_weights(run, info), teacher)
+
+    @classmethod
+    def of_run(cls, info: RunInfo, weights: bytes, teacher: str | None = None) -> "Detector":
+        student = Student.restore(info, weights)
         return cls(student_finder(student, info.masks), Namer.of_run(info, student.state_dict(), teacher))
 
     @overload

@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-from faster_coco_eval.core import mask as rle
 from PIL import Image
 
 
@@ -24,5 +23,7 @@ def paste_mask(probabilities: np.ndarray, box: np.ndarray, size: tuple[int, int]
 
 def encode_mask(mask: np.ndarray) -> dict[str, Any]:
     """COCO's RLE, as JSON holds it."""
+    from faster_coco_eval.core import mask as rle  # slow to import, and most detections need no RLE
+
     counts = rle.encode(np.asfortranarray(mask).view(np.uint8))["counts"]
     return {"size": list(mask.shape), "counts": counts.decode()}

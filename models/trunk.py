@@ -1,8 +1,10 @@
 """The student's frozen trunk."""
 
 import hashlib
+from collections.abc import Sequence
 from copy import deepcopy
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -13,7 +15,7 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from vild.models.boxes import bin_weights
-from vild.models.devices import default_device, fused_attention_is_slow, mixed_precision
+from vild.models.devices import allows_bytes, default_device, fused_attention_is_slow, mixed_precision
 from vild.models.hub import hub_file
 from vild.models.images import DECODER_VERSION
 from vild.schemas.errors import VildError, suggest
@@ -22,6 +24,8 @@ from vild.schemas.settings import TrunkSettings
 FILTER = Image.Resampling.BICUBIC
 COLOUR_SIDE = 4
 COLOUR_CHANNELS = COLOUR_SIDE**2 * 3
+# The recipes' trunks, as measured by `benchmarks/trunk.py`. Any other stays in float.
+KEEP_ACCURACY_IN_BYTES = ("vit_base_patch14_reg4_dinov2.lvd142m", "vit_small_patch14_dinov2.lvd142m")
 
 
 class Trunk(nn.Module):
@@ -73,6 +77,21 @@ class Trunk(nn.Module):
             shared |= {id(own): nn.Parameter(own.bfloat16(), False) for own in layer.parameters()}
         return deepcopy(self.vit, shared)
 
+    @cached_property
+    def _in_bytes(self) -> Any:
+        """The same with 8-bit blocks, as one stand-in for each stretch that ends in an output."""
+        from vild.models.engines.rotated_blocks import RotatedBlocks
+
+        ends = pairwise([0, *(index + 1 for index in self._indices)])
+        stretches = nn.Sequential(*(RotatedBlocks(self.vit.blocks[start:end]) for start, end in ends))
+        return deepcopy(self.vit, {id(self.vit.blocks): stretches})
+
+    def _network(self, device: torch.device) -> tuple[Any, Sequence[int]]:
+        """The fastest form for the device, and which of its blocks give the features."""
+        if self.settings.name in KEEP_ACCURACY_IN_BYTES and allows_bytes(device):
+            return self._in_bytes, list(range(len(self._indices)))
+        return self._halved if torch.is_autocast_enabled(device.type) else self.vit, self._indices
+
     def grid(self, height: int, width: int) -> tuple[int, int]:
         """Rows and columns of tokens. The image is stretched a little to fill them."""
         scale = self.settings.long_side / max(height, width) / self.patch
@@ -95,9 +114,9 @@ class Trunk(nn.Module):
         mean, std = (torch.tensor(self.vit.pretrained_cfg[key], device=device) for key in ("mean", "std"))
         image = (torch.as_tensor(pixels).to(device) / 255 - mean) / std
         with mixed_precision(device):
-            vit = self._halved if torch.is_autocast_enabled(device.type) else self.vit
+            vit, indices = self._network(device)
             maps = vit.forward_intermediates(
-                image.permute(2, 0, 1)[None], indices=self._indices, norm=True, intermediates_only=True
+                image.permute(2, 0, 1)[None], indices=indices, norm=True, intermediates_only=True
             )
         maps = [features[0].permute(1, 2, 0) for features in maps]
         if self.settings.colours:

@@ -1,6 +1,7 @@
 """The benchmarks' own plumbing, so that a change in the package does not leave them broken."""
 
 import math
+from dataclasses import replace
 
 import accuracy
 import detect
@@ -13,10 +14,12 @@ import scored
 import speed
 import teacher_speed
 import tiny
+import trunk
 from inputs import Inputs
 from rows import Row
 
 from vild import workflows
+from vild.models import Detector
 from vild.schemas.records import Category
 
 
@@ -84,6 +87,15 @@ def test_a_group_of_the_speed_table_measures_its_rows(group, project, teacher, o
     rows = [row for row in speed.GROUPS[group](inputs) if "GPU" not in row.path]
     assert rows
     assert all(math.isfinite(row.figure) for row in rows)
+
+
+def test_the_trunk_benchmark_scores_a_run_in_both_precisions(project):
+    cells = trunk.compare(project / "runs/toy", project / "data/val.json").strip("| ").split(" | ")
+    assert cells[0] == "`toy`"
+    assert float(cells[5].split(", ")[0]) > 0.99
+    found = Detector.load("runs/toy")("data/val/0500.jpg", threshold=0)
+    assert trunk.matched(found, found) == len(found) > 0
+    assert trunk.matched(found, replace(found, names=["other"] * len(found))) == 0
 
 
 def test_a_row_says_when_it_misses_its_target():

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING
@@ -11,14 +12,17 @@ from PIL import Image
 from vild.models.asked import Asked
 from vild.models.given_images import upright
 from vild.models.images import decode
+from vild.models.pretrained import is_pretrained
 from vild.schemas.errors import UnreadableImageError
 from vild.schemas.progress import Progress
 from vild.schemas.records import Failure, LabelIndex
+from vild.schemas.runs import read_run, read_weights
 from vild.schemas.store import Store
 from vild.schemas.threads import ahead
 
 if TYPE_CHECKING:
     from vild.models.detections import Objects
+    from vild.models.detector import Detector
     from vild.pipeline.runners import Runner
 
 
@@ -50,6 +54,17 @@ def _absolute(path: Path) -> Path:
     return Path(os.path.abspath(path))  # noqa: PTH100
 
 
+def _load(model: str | Path | None, teacher: str | None) -> "Detector":
+    """`Detector.load`, but a run is read and checked during the seconds that torch takes to import."""
+    with ThreadPoolExecutor(1) as pool:
+        weights = None
+        if model is not None and not is_pretrained(model):
+            weights = pool.submit(read_weights, model, info := read_run(model))
+        from vild.models.detector import Detector
+
+    return Detector.of_run(info, weights.result(), teacher) if weights else Detector.load(model, teacher)
+
+
 def in_files(
     paths: list[Path],
     model: str | Path | None,
@@ -58,9 +73,7 @@ def in_files(
     threshold: float,
     tile: bool | int,
 ) -> Answers:
-    from vild.models.detector import Detector
-
-    detector = Detector.load(model, teacher)
+    detector = _load(model, teacher)
     question, failures = detector.question(asked), []
     common = Path(os.path.commonpath([_absolute(path).parent for path in paths]))
 

@@ -4,9 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 from stock import stock_crop
-from torchvision.ops import box_iou, roi_align
+from torchvision.ops import box_iou, nms, roi_align
 
-from vild.models.boxes import bin_weights, box_means, paired_iou, rescaled
+from vild.models.boxes import bin_weights, box_means, distinct_first, paired_iou, rescaled
 from vild.models.crops import Cuts, crop_windows, cut
 from vild.models.device_crops import cut_on_device
 from vild.models.devices import default_device
@@ -75,3 +75,24 @@ def test_small_bins_equal_roi_align():
     down, across = bin_weights(box, 4, 6, 9)
     expected = roi_align(features[None, None], [box], 4, sampling_ratio=1, aligned=True)[0, 0]
     torch.testing.assert_close(down[0] @ features @ across[0].T, expected)
+
+
+def test_a_fast_crop_of_a_very_large_window_is_near_the_exact_one_and_sees_nothing_outside():
+    pixels = np.array(IMAGE.resize((900, 500), Image.Resampling.BICUBIC))
+    windows = np.array([(101, 33, 846, 470), (101, 33, 400, 60), (101, 33, 150, 90)])
+    exact, fast = (cut(Cuts(Image.fromarray(pixels), windows), 32, own).astype(int) for own in (True, False))
+    assert 0 < np.abs(fast - exact).mean() < 1
+    np.testing.assert_array_equal(fast[2], exact[2])
+    framed = np.full_like(pixels, 255)
+    framed[33:470, 101:846] = pixels[33:470, 101:846]
+    np.testing.assert_array_equal(cut(Cuts(Image.fromarray(framed), windows), 32, exact=False), fast)
+
+
+@given(st.integers(0, 1000), st.integers(1, 12), st.sampled_from([0.5, 30]))
+def test_the_best_distinct_boxes_are_those_of_nms_over_all(seed, count, spread):
+    random = torch.Generator().manual_seed(seed)
+    corners = torch.rand(90, 2, generator=random) * spread * torch.rand(90, 1, generator=random) ** 4
+    own, scores = torch.cat([corners, corners + 2], dim=1), torch.randint(20, (90,), generator=random).float()
+    kept, distinct = distinct_first(own, scores, 0.6, count)
+    assert len(kept) == count
+    assert kept[:distinct].tolist() == nms(own, scores, 0.6)[:count].tolist()

@@ -1,9 +1,15 @@
+from pathlib import Path
+
 import numpy as np
 import torch
+from PIL import Image
 
-from vild.models.devices import only_float32
+from vild.models.devices import allows_bytes, only_float32
 from vild.models.trunk import Trunk
+from vild.schemas.recipe_files import load_settings
 from vild.schemas.settings import TrunkSettings
+
+PHOTO = Path(__file__).parents[2] / "docs/astronaut.jpg"
 
 
 @only_float32()
@@ -27,3 +33,17 @@ def test_halved_weights_give_what_autocast_does_and_are_not_saved():
     assert torch.equal(ours, trunk(pixels))
     del trunk.recipe
     assert trunk.recipe == before
+
+
+def test_a_recipes_trunk_in_bytes_agrees_with_float32_and_is_not_saved():
+    """With its real weights, whose large channels are what makes 8 bits hard."""
+    trunk = Trunk(load_settings("lite-small").trunk.but(long_side=224)).eval()
+    trunk.load_pretrained()
+    pixels, before = trunk.pixels(Image.open(PHOTO).crop((0, 0, 384, 250))), set(trunk.state_dict())
+    ours = trunk(pixels).float()
+    with only_float32():
+        expected = trunk(pixels).float()
+    for own, theirs in zip(ours.chunk(2, dim=-1), expected.chunk(2, dim=-1), strict=True):
+        assert torch.cosine_similarity(own, theirs, dim=-1).mean() > 0.995
+    assert ("_in_bytes" in vars(trunk)) == allows_bytes(torch.device("cpu"))
+    assert set(trunk.state_dict()) == before
