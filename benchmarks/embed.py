@@ -18,7 +18,7 @@ import numpy as np
 import open_clip
 import pyarrow.parquet as pq
 import torch
-from photos import make_jobs, prepare_store
+from photos import first_crops, make_jobs, prepare_store
 from rows import vild
 from safetensors.torch import save_file
 from stock import Job, encode, load_model, stock_loop
@@ -106,6 +106,7 @@ def sampled_keys(store: Path) -> list[str]:
 
 def cosines(path: str, jobs: list[Job], reference: np.ndarray, left_out: list[str]) -> np.ndarray:
     rows = pq.read_table(path, filters=[("image_key", "<=", jobs[-1][0].name)])
+    rows = rows.slice(0, len(reference))  # the last image may have further boxes
     assert matrix(rows["box"]).tolist() == [box for _, boxes in jobs for box in boxes]
     vectors = matrix(rows["embedding"]).astype(np.float32)
     found = (vectors * reference).sum(axis=1) / np.linalg.norm(vectors, axis=1)
@@ -122,14 +123,12 @@ def main() -> None:
             else arguments.teacher
         )
         jobs = make_jobs(arguments.source, work / "photos", arguments.crops, arguments.boxes)
-        few = jobs[
-            : 1 + np.searchsorted(np.cumsum([2 * len(boxes) for _, boxes in jobs]), arguments.peer_crops)
-        ]
+        few = first_crops(jobs, arguments.peer_crops)
         for name, own in (("first", jobs), ("cached", jobs), ("exact", few)):
             prepare_store(work / name, own)
         model = load_model(teacher)
         # The peers are timed warm, and without loading the model.
-        warm_up = [(few[0][0], few[0][1][:4])]
+        warm_up = first_crops(jobs, 8)
         stock_loop(model, warm_up)
         stock_loop(model, warm_up, tuned=True)
         # A CPU that has to emulate bfloat16 would take hours.

@@ -12,19 +12,15 @@ import io
 import json
 import os
 import shutil
-import subprocess
 import sys
 import tarfile
-import time
-from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
-from multiprocessing import get_context
 from pathlib import Path
 from unittest.mock import patch
 
 import numpy as np
 import pyarrow as pa
 from PIL import Image
+from rows import vild
 
 from vild.schemas.build import Build, Totals, header_for
 from vild.schemas.columns import DATASET, LABELS, PROPOSALS, Regions, regions_schema
@@ -155,23 +151,11 @@ def write_embeddings(work: Path) -> None:
         embedding.embed(NAME, teacher=str(work / "teacher"), store=work / "store")
 
 
-def apart(function: Callable[..., None], *arguments: object) -> None:
-    """In a process of its own: a child's peak memory counts its parent's."""
-    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-        pool.submit(function, *arguments).result()
-
-
 def measure(label: str, work: Path, *arguments: str) -> str:
     """A row of the table."""
-    started = time.monotonic()
-    command = [sys.executable, "-m", "vild.cli", *arguments, "--store", str(work / "store")]
-    process = subprocess.Popen(command, stdout=sys.stderr)
-    _, status, usage = os.wait4(process.pid, 0)
-    process.returncode = os.waitstatus_to_exitcode(status)
-    if process.returncode:
-        raise SystemExit(f"{label} failed.")
-    wall, cpu = time.monotonic() - started, usage.ru_utime + usage.ru_stime
-    return f"| {label} | {wall:.1f} | {cpu:.1f} | {usage.ru_maxrss * 1024 / 1e9:.2f} |"
+    before = sum(os.times()[2:4])
+    ran = vild(*arguments, "--store", work / "store")
+    return f"| {label} | {ran.seconds:.1f} | {sum(os.times()[2:4]) - before:.1f} | {ran.peak_gb:.2f} |"
 
 
 def main() -> None:
@@ -185,10 +169,10 @@ def main() -> None:
     os.environ["VILD_CACHE"] = str(work / "cache")
     embed = ["embed", "--data", NAME, "--teacher", str(work / "teacher")]
 
-    apart(write_inputs, work, arguments.images)
+    write_inputs(work, arguments.images)
     print("| Command | Wall, s | CPU, s | Peak memory, GB |\n|---|---|---|---|")
     print(measure("`embed --dry-run`, nothing done", work, *embed, "--dry-run"), flush=True)
-    apart(write_embeddings, work)
+    write_embeddings(work)
     print(measure("`embed`, all done", work, *embed), flush=True)
     print(measure("`status`", work, "status"), flush=True)
     for recipe, settings in ONE_STEP.items():

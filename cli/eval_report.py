@@ -3,6 +3,7 @@
 from typing import Any
 
 from vild.cli.failure_report import Lines
+from vild.schemas.errors import count_of
 
 MOST_CONFUSIONS = 3
 
@@ -17,10 +18,10 @@ def _groups(groups: dict[str, dict[str, float | None]]) -> Lines:
 
 def lines(r: Any) -> Lines:
     if r.bbox:
-        yield f"Box AP on {r.images:,} images, by {r.protocol.upper()}'s rules:"
+        yield f"Box AP on {count_of(r.images, 'images')}, by {r.protocol.upper()}'s rules:"
         yield from _groups(r.bbox)
     if r.segm:
-        yield f"Mask AP on {r.segm_images:,} images:"
+        yield f"Mask AP on {count_of(r.segm_images, 'images')}:"
         yield from _groups(r.segm)
     if r.recall:
         yield "Proposal recall:"

@@ -3,11 +3,16 @@
 from typing import Any
 
 from vild.cli.failure_report import Lines, failure_lines
+from vild.schemas.errors import count_of
 
 
 def lines(r: Any) -> Lines:
-    labels = f"{r.annotations:,} annotations of {r.classes:,} classes" if r.classes else "no labels"
-    yield f"Dataset {r.name}: {r.images:,} images ({r.computed:,} new), {labels}."
+    labels = (
+        f"{count_of(r.annotations, 'annotations')} of {count_of(r.classes, 'classes')}"
+        if r.classes
+        else "no labels"
+    )
+    yield f"Dataset {r.name}: {count_of(r.images, 'images')} ({r.computed:,} new), {labels}."
     if len(r.sets) > 1:
         yield f"It unites the image sets {', '.join(r.sets)}. --split takes one of them."
     if r.unlabelled_images:

@@ -8,6 +8,7 @@ from rich.filesize import decimal
 
 from vild.cli import ablation_report, detect_report, eval_report, import_report, search_report, ship_report
 from vild.cli.failure_report import Lines, failure_lines
+from vild.schemas.errors import count_of
 from vild.schemas.progress import duration
 
 
@@ -25,20 +26,22 @@ def _trained(r: Any) -> Lines:
 
 
 def _mined(r: Any) -> Lines:
-    yield f"Proposals {r.table}: {r.regions:,} regions in {r.images:,} images ({r.computed:,} images new)."
+    regions, images = count_of(r.regions, "regions"), count_of(r.images, "images")
+    yield f"Proposals {r.table}: {regions} in {images} ({r.computed:,} of them new)."
     yield from failure_lines(r.failures)
 
 
 def _embedded(r: Any) -> Lines:
     engines = f" by {', '.join(r.engines)}" if r.computed else ""
-    yield f"Embeddings {r.table}: {r.regions:,} regions, {r.reused:,} reused, {r.computed:,} new{engines}."
+    regions = count_of(r.regions, "regions")
+    yield f"Embeddings {r.table}: {regions}, {r.reused:,} reused, {r.computed:,} new{engines}."
     yield f"  {r.path}"
     yield from failure_lines(r.failures)
 
 
 def _estimate(r: Any) -> Lines:
     time = f"about {duration(r.seconds)} on {r.engine}" if r.new_crops else "no teacher pass"
-    cost = f"{r.new_crops:,} crops, {time}, {decimal(r.disk_bytes)} of disk"
+    cost = f"{count_of(r.new_crops, 'crops')}, {time}, {decimal(r.disk_bytes)} of disk"
     yield f"{r.new_regions:,} of {r.regions:,} regions are new: {cost}."
 
 
@@ -63,7 +66,7 @@ def _demo(r: Any) -> Lines:
 
 
 def _shown(r: Any) -> Lines:
-    yield f"{r.image}: {len(r.boxes)} boxes from its {r.source}, drawn in {r.picture}"
+    yield f"{r.image}: {count_of(len(r.boxes), 'boxes')} from its {r.source}, drawn in {r.picture}"
     yield from detect_report.box_lines(r.boxes)
 
 
@@ -77,12 +80,13 @@ def _status(r: Any) -> Lines:
         yield f"\nDataset {name}" if name else "\nSuperseded, or not yet named (see `vild gc`)"
         for t in groups[name]:
             state = (
-                f"{t.shards} shards"
+                count_of(t.shards, "shards")
                 if t.finished_shards == t.shards
                 else f"INCOMPLETE, {t.finished_shards}/{t.shards} shards"
             )
-            yield f"  {t.kind:<10} {t.id}  {t.images:,} images, {t.rows:,} rows, {decimal(t.bytes)}, {state}"
-            seen = f"saw labels of {len(t.seen.classes)} classes" if t.seen.classes else ""
+            size = f"{count_of(t.images, 'images')}, {count_of(t.rows, 'rows')}, {decimal(t.bytes)}"
+            yield f"  {t.kind:<10} {t.id}  {size}, {state}"
+            seen = f"saw labels of {count_of(len(t.seen.classes), 'classes')}" if t.seen.classes else ""
             seen = "labels seen: unknown" if t.seen.unknown else seen
             if notes := "; ".join(filter(None, [t.made_by, ", ".join(t.engines), seen])):
                 yield f"{'':13}{notes}"
@@ -91,7 +95,8 @@ def _status(r: Any) -> Lines:
 
 def _verified(r: Any) -> Lines:
     yield from (f"{p.kind} {p.table}: {p.problem} ({p.remedy})" for p in r.problems)
-    yield f"Checked {r.shards:,} shards of {r.tables} tables. Problems: {len(r.problems) or 'none'}."
+    shards, tables = count_of(r.shards, "shards"), count_of(r.tables, "tables")
+    yield f"Checked {shards} of {tables}. Problems: {len(r.problems) or 'none'}."
 
 
 def _collected(r: Any) -> Lines:
@@ -104,9 +109,10 @@ def _collected(r: Any) -> Lines:
 
 
 def _exported(r: Any) -> Lines:
-    yield f"Wrote {r.images:,} images and {r.regions:,} regions to {r.shards} tars in {r.path}."
+    images, regions = count_of(r.images, "images"), count_of(r.regions, "regions")
+    yield f"Wrote {images} and {regions} to {count_of(r.shards, 'tars')} in {r.path}."
     if r.failed_images:
-        yield f"Left out {r.failed_images:,} failed images. `vild status` lists them."
+        yield f"Left out {count_of(r.failed_images, 'failed images')}. `vild status` lists them."
 
 
 def _fetched(r: Any) -> Lines:

@@ -11,7 +11,7 @@ from pydantic import BaseModel, BeforeValidator, FailFast, TypeAdapter, Validati
 
 from vild.pipeline.annotations import Annotation, NoImagesError, Source, categories_by_id
 from vild.pipeline.changes import Tally
-from vild.pipeline.image_paths import Finder, as_posix, find_root, spare_folders
+from vild.pipeline.image_paths import PathFinder, as_posix, find_root, spare_folders
 from vild.pipeline.label_masks import quote_polygons, take_mask
 from vild.schemas.coco_json import Id, read_json
 from vild.schemas.errors import VildError
@@ -93,7 +93,7 @@ def read_coco(
     if not (spellings := [names for names in (file_names, *other_keys) if all(names)] or [urls] * all(urls)):
         raise VildError(f"{path} is not a COCO file: images.{file_names.index('')} has no file_name.")
     root, recorded = _locate(path, root, other_folders, spellings)
-    found = Finder(root).images(recorded)
+    found = PathFinder(root).images(recorded)
     moved = [name for name, key in zip(recorded, found, strict=True) if name != key]
     repaired.add_each("images that were found under another path than the recorded one", moved)
 

@@ -11,7 +11,7 @@ from vild.pipeline.labels import clip_xywh
 from vild.schemas.coco_json import XYWH, Id, read_json
 from vild.schemas.columns import Regions
 from vild.schemas.dataset import Dataset
-from vild.schemas.errors import VildError
+from vild.schemas.errors import VildError, count_of
 from vild.schemas.locations import Location
 from vild.schemas.progress import log
 from vild.schemas.splits import Split
@@ -44,7 +44,9 @@ def boxes_from_results(dataset: Dataset, path: Location, most: int | None) -> di
     if not scores:
         raise VildError(f"{path} has no box on an image of {dataset.name}. Are its image ids this dataset's?")
     if strangers:
-        log.warning("Left out %d boxes of %s whose images are not in %s.", strangers, path, dataset.name)
+        log.warning(
+            "Left out %s of %s whose images are not in %s.", count_of(strangers, "boxes"), path, dataset.name
+        )
     return {
         key: Regions(np.array(list(own)[:most], np.float32), np.array(list(own.values())[:most], np.float32))
         for key, own in scores.items()

@@ -22,7 +22,7 @@ TOO_LARGE = f"above the limit of {decimal(MOST_IMAGE_BYTES)} for an image's file
 
 
 @dataclass(frozen=True)
-class Found:
+class Hashed:
     """A file as planning saw it."""
 
     key: str
@@ -43,50 +43,50 @@ class _Hashes(Record):
     by_key: dict[str, tuple[str, str]]  # the object's ETag and its SHA-256
 
 
-def hash_images(root: Place, keys: list[str], store: Store) -> Iterator[Found]:
+def hash_images(root: Place, keys: list[str], store: Store) -> Iterator[Hashed]:
     if isinstance(root, RemotePath):
         return _hash_remote(root, keys, store)
     # An archive's member is held in memory while it is hashed.
     return ahead(partial(_hash_file, root), keys, min(2 * cores(), 16) if isinstance(root, Path) else 2)
 
 
-def _hash_file(root: Path | ArchivePath, key: str) -> Found:
+def _hash_file(root: Path | ArchivePath, key: str) -> Hashed:
     path = root / key
     if (printable := key.encode(errors="replace").decode()) != key:
-        return Found(printable, fault="its name is not valid UTF-8; rename it")
+        return Hashed(printable, fault="its name is not valid UTF-8; rename it")
     try:
         if path.exists() and not path.is_file():
-            return Found(key, fault="not a regular file")
+            return Hashed(key, fault="not a regular file")
         if (size := size_of(path)) > MOST_IMAGE_BYTES:
-            return Found(key, fault=TOO_LARGE)
+            return Hashed(key, fault=TOO_LARGE)
         # Files of the system have a size of 0, and reading one may never end.
         sha256 = file_checksum(path) if isinstance(path, Path) and size else checksum(read_part(path, size))
-        return Found(key, sha256, size, heif=_heif(key, read_part(path, min(size, 12))))
+        return Hashed(key, sha256, size, heif=_heif(key, read_part(path, min(size, 12))))
     except OSError as error:
-        return Found(key, fault=error.strerror)
+        return Hashed(key, fault=error.strerror)
     except ValueError:
-        return Found(key, fault=ABSENT)  # no file's name holds a NUL
+        return Hashed(key, fault=ABSENT)  # no file's name holds a NUL
 
 
 def _heif(key: str, head: bytes = b"") -> bool:
     return (key.lower().endswith(HEIF_SUFFIXES) or is_heif(head)) and reads_heif()
 
 
-def _hash_remote(root: RemotePath, keys: list[str], store: Store) -> Iterator[Found]:
+def _hash_remote(root: RemotePath, keys: list[str], store: Store) -> Iterator[Hashed]:
     """The store remembers each object's hash, so one whose ETag is unchanged is not fetched again."""
     notes, name = store.folder / "sources", f"{fingerprint(str(root))}.json"
     known, folder = (read_record(notes, name, _Hashes) or _Hashes(by_key={})).by_key, root.folder
     listed, hashes = folder.listed(keys), dict(known)
 
-    def found(key: str) -> Found:
+    def found(key: str) -> Hashed:
         if (own := listed.get(key)) is None:
-            return Found(key, fault=ABSENT)
+            return Hashed(key, fault=ABSENT)
         if own.size > MOST_IMAGE_BYTES:
-            return Found(key, fault=TOO_LARGE)
+            return Hashed(key, fault=TOO_LARGE)
         if key in known and known[key][0] == own.etag:
-            return Found(key, known[key][1], own.size, heif=_heif(key))
+            return Hashed(key, known[key][1], own.size, heif=_heif(key))
         data = (root / key).read_bytes()
-        file = Found(key, checksum(data), len(data), heif=_heif(key))
+        file = Hashed(key, checksum(data), len(data), heif=_heif(key))
         if own.etag:
             hashes[key] = (own.etag, file.sha256)
         return file

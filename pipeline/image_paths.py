@@ -56,7 +56,7 @@ class _Listing:
         return name if name in self.names else self.folded.get(fold(name))
 
 
-class Finder:
+class PathFinder:
     """Looks for paths below a folder, which costs one listing for each folder that they lead through."""
 
     def __init__(self, root: Place) -> None:
@@ -132,7 +132,7 @@ def find_root(
     def score(place: tuple[Place, list[str]]) -> tuple[int, int]:
         """The images that it finds, then how much of their recorded paths it explains."""
         folder, names = place
-        found = list(filter(None, map(Finder(folder).image, names[:: len(names) // SAMPLE + 1])))
+        found = list(filter(None, map(PathFinder(folder).image, names[:: len(names) // SAMPLE + 1])))
         return len(found), sum(key.count("/") for key in found)
 
     for others in (False, True):

@@ -9,7 +9,7 @@ from typing import Any
 from vild.models.images import DECODER_VERSION
 from vild.pipeline.annotations import Source
 from vild.pipeline.changes import Change
-from vild.pipeline.hashing import ABSENT, Found, hash_images
+from vild.pipeline.hashing import ABSENT, Hashed, hash_images
 from vild.pipeline.jobs import images_in_place, run_job, runner_near
 from vild.pipeline.labels import write_labels
 from vild.pipeline.packing import PackImages
@@ -150,7 +150,7 @@ def import_dataset(
     )
 
 
-def _require_most(source: Source, files: list[Found]) -> None:
+def _require_most(source: Source, files: list[Hashed]) -> None:
     listed = [file for file in files if file.key not in source.unlabelled]
     missing = [file.key for file in listed if file.fault == ABSENT]
     if 2 * len(missing) > len(listed):

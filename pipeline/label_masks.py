@@ -8,6 +8,8 @@ import numpy as np
 from pydantic import FiniteFloat, TypeAdapter, ValidationError
 from pydantic_core import to_json
 
+from vild.models.masks import encode_mask
+
 _POLYGONS = TypeAdapter(list[list[FiniteFloat]])
 _NO_MASK = "null"  # where the file has something that cannot be one
 
@@ -81,10 +83,7 @@ def to_pixels(text: str) -> np.ndarray | None:
 
 
 def from_pixels(pixels: np.ndarray) -> str:
-    from faster_coco_eval import mask
-
-    counts = mask.encode(np.asfortranarray(pixels))["counts"]
-    return json.dumps({"size": pixels.shape, "counts": counts.decode()})
+    return json.dumps(encode_mask(pixels))
 
 
 def box_around(corners: np.ndarray) -> tuple[float, float, float, float]:

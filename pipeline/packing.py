@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 
 from vild.models.images import decode
-from vild.pipeline.hashing import Found
+from vild.pipeline.hashing import Hashed
 from vild.schemas.build import Task
 from vild.schemas.columns import DATASET
 from vild.schemas.errors import UnreadableImageError, VildError
@@ -25,7 +25,7 @@ class PackImages:
     root: Place
     in_place: bool
 
-    def __call__(self, task: Task, files: list[Found]) -> None:
+    def __call__(self, task: Task, files: list[Hashed]) -> None:
         rows: list[dict[str, Any]] = []
         failed, computed = [], 0
         with ExitStack() as stack:
@@ -51,7 +51,7 @@ class PackImages:
                 computed=computed,
             )
 
-    def _read(self, file: Found) -> tuple[bytes, int, int] | Failure:
+    def _read(self, file: Hashed) -> tuple[bytes, int, int] | Failure:
         if file.fault:
             return Failure(key=file.key, reason=file.fault)
         data = (self.root / file.key).read_bytes() if file.size else b""

@@ -5,7 +5,7 @@ from functools import partial
 
 from vild.models.images import find_images
 from vild.pipeline.annotations import Sets, Source
-from vild.pipeline.image_paths import Finder, as_posix, stem_of
+from vild.pipeline.image_paths import PathFinder, as_posix, stem_of
 from vild.pipeline.image_sets import ONLY_SET
 from vild.pipeline.voc_xml import Document, parse_xml, xml_source
 from vild.schemas.errors import VildError, listing
@@ -34,7 +34,7 @@ def voc_sets(top: Place) -> Sets:
 
 def _read(folder: Place, listed: Place | None) -> Source:
     """An image's id is its stem, or that as a number."""
-    root, labels = folder / "JPEGImages", Finder(folder / "Annotations")
+    root, labels = folder / "JPEGImages", PathFinder(folder / "Annotations")
     if listed:
         stems = list(dict.fromkeys(read_lines(listed, MOST_LIST_BYTES)))
     else:
@@ -46,7 +46,7 @@ def _read(folder: Place, listed: Place | None) -> Source:
             raise VildError(f"{path} is missing. Choose an image set that has labels with --split.")
         paths.append(labels.root / name)
     documents = dict(zip(stems, map_at(folder, parse_xml, paths), strict=True))
-    files, images = {stem_of(key): key for key in find_images(root)}, Finder(root)
+    files, images = {stem_of(key): key for key in find_images(root)}, PathFinder(root)
     taken = {files[stem] for stem in stems if stem in files}
 
     def elsewhere(stem: str, document: Document) -> str:

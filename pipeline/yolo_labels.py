@@ -8,7 +8,7 @@ import numpy as np
 
 from vild.pipeline.annotations import Annotation, Source, categories_by_id
 from vild.pipeline.changes import Tally
-from vild.pipeline.image_paths import Finder, stem_of
+from vild.pipeline.image_paths import PathFinder, stem_of
 from vild.pipeline.label_masks import box_around, mask_text
 from vild.schemas.errors import VildError
 from vild.schemas.limits import MOST_LABEL_BYTES
@@ -36,7 +36,7 @@ def yolo_source(
     places: Callable[[str], list[str]] = label_paths,
 ) -> Source:
     """`names` is by class number. An image's id is its stem, or its key where stems repeat."""
-    dropped, repaired, finder = Tally(), Tally(), Finder(root)
+    dropped, repaired, finder = Tally(), Tally(), PathFinder(root)
     categories = categories_by_id(root, [(own, Category(name=name)) for own, name in names.items()], repaired)
     paths = {key: path for key in keys if (path := next(filter(None, map(finder.file, places(key))), ""))}
     ids = {key: stem_of(posixpath.basename(key)) for key in keys}

@@ -11,7 +11,7 @@ from pydantic import BaseModel, BeforeValidator, NonNegativeInt, ValidationError
 
 from vild.models.images import find_images, is_image
 from vild.pipeline.annotations import NoImagesError, Sets, Source
-from vild.pipeline.image_paths import Finder, as_posix, fold, stem_of
+from vild.pipeline.image_paths import PathFinder, as_posix, fold, stem_of
 from vild.pipeline.image_sets import by_folder, role
 from vild.pipeline.yolo_labels import NAME_FILES, label_paths, yolo_source
 from vild.schemas import yaml_files
@@ -159,7 +159,7 @@ def _images(config: Place, prefix: str, entries: list[str]) -> tuple[Place, list
             lines = [as_posix(line) for line in read_lines(base / within, MOST_LIST_BYTES)]
             # A leading "./" stands for the list's own folder.
             beside = partial(posixpath.join, posixpath.dirname(within))
-            found = Finder(base).images(
+            found = PathFinder(base).images(
                 [posixpath.normpath(beside(own) if own[:2] == "./" else own) for own in lines]
             )
         way = "" if base == root else posixpath.relpath(str(base), str(root))
@@ -202,7 +202,7 @@ def _locate(config: Place, prefix: str, entry: str) -> tuple[Place, str]:
 def _end_in(folder: Place, path: str) -> str:
     """The longest end of a path that is in the folder, where val and valid stand for each other; or ""."""
     spellings = (path, *(re.sub(r"\bval(id)?\b", own, path) for own in ("val", "valid")))
-    end = max(map(Finder(folder).longest_end, spellings), key=lambda own: (bool(own), own.count("/")))
+    end = max(map(PathFinder(folder).longest_end, spellings), key=lambda own: (bool(own), own.count("/")))
     # Where val/images is gone, a bare images/ is another set's.
     before = path.split("/")[: -end.count("/") - 1][-1:]
     return "" if not role(end) and any(own.isalnum() and role(own) for own in before) else end

@@ -46,6 +46,12 @@ def listing(names: Iterable[str], most: int = 8) -> str:
     return ", ".join(names[:most]) + rest
 
 
+def count_of(number: int, things: str) -> str:
+    """As in "1 box" and "2,000 boxes". `things` is a regular plural."""
+    one = things.removesuffix("es" if things.endswith(("xes", "sses")) else "s")
+    return f"{number:,} {one if number == 1 else things}"
+
+
 def suggest(name: str, choices: Iterable[str]) -> str:
     """A sentence with the nearest valid names, or with some valid ones where none is near."""
     choices = list(choices)

@@ -94,7 +94,7 @@ def run(
         raise VildError(f"There is no stage {until!r}. {suggest(until, STAGES)}")
     if retrain_proposer and proposer is not None:
         raise VildError("Give --proposer or --retrain-proposer, but not both.")
-    typed_lite, recipe = recipe == "lite", recipe or "lite"
+    lite_by_name, recipe = recipe == "lite", recipe or "lite"
     if novel is not None and not isinstance(novel, str | Path):
         novel = read_names(novel)  # several stages read it
     resolved, stages = load_settings(recipe, settings), STAGES[: STAGES.index(until) + 1]
@@ -134,7 +134,7 @@ def run(
     trains, proposing = needs_boxes and proposer is None, proposer_training(recipe, settings)
     if trains and not retrain_proposer:
         adopt_proposer(opened, dataset, classes, load_settings(proposing["recipe"], proposing["settings"]))
-        trains = not is_kept(own_proposer, classes, typed_lite, **proposing)
+        trains = not is_kept(own_proposer, classes, lite_by_name, **proposing)
     if proposer is not None:
         if not needs_boxes:
             raise VildError(f"Mask R-CNN with method={resolved.method} uses no proposals. Drop --proposer.")
@@ -164,12 +164,7 @@ def run(
     if "train" not in stages:
         return outcome
 
-    out = out or Path("runs", name)
-    for number in count(1):
-        with suppress(OtherRunError):
-            folder = f"{str(out).rstrip('/')}-{number}" if number > 1 else out
-            outcome.train = train(name, folder, **training)
-            break
+    folder, outcome.train = _train_beside_others(name, out or Path("runs", name), training)
     if "eval" in stages and outcome.imported_val:
         outcome.eval = evaluating.eval(
             folder,
@@ -179,6 +174,14 @@ def run(
             store=store,
         )
     return outcome
+
+
+def _train_beside_others(name: str, out: str | Path, training: dict[str, Any]) -> tuple[str | Path, Trained]:
+    """In the first of OUT, OUT-2 and so on that holds no other run."""
+    folders = (f"{str(out).rstrip('/')}-{number}" if number > 1 else out for number in count(1))
+    while True:
+        with suppress(OtherRunError):
+            return (folder := next(folders)), train(name, folder, **training)
 
 
 def _check_names(settings: Settings, categories: list[Category], trains: bool) -> None:

@@ -82,7 +82,7 @@ def is_usable(
 
 
 def is_kept(
-    proposer: str, split: Split, typed_lite: bool, recipe: str | Path, settings: Mapping[str, Any] | None
+    proposer: str, split: Split, lite_by_name: bool, recipe: str | Path, settings: Mapping[str, Any] | None
 ) -> bool:
     """As `is_usable`, for a proposer that the user did not name: it must be the one that they would get.
 
@@ -94,7 +94,7 @@ def is_kept(
             raise VildError(
                 f"The proposer in {proposer} is {there.architecture}, not {asked.architecture}. {RETRAIN}"
             )
-        other = differences(asked, there, ["rcnn", *["trunk"] * typed_lite])
+        other = differences(asked, there, ["rcnn", *["trunk"] * lite_by_name])
         _refuse_other(proposer, other, f"To use it anyway, name it with --proposer. {RETRAIN}")
     return is_usable(proposer, split, recipe, settings, RETRAIN)
 
