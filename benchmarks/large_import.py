@@ -14,7 +14,7 @@ import shutil
 from pathlib import Path
 
 import numpy as np
-from large_store import CORNERS, LABELS_AN_IMAGE, apart, measure
+from large_store import CORNERS, LABELS_AN_IMAGE, measure
 from PIL import Image
 
 from vild.pipeline.sources import read_source
@@ -87,12 +87,12 @@ def main() -> None:
     print("| Source | Wall, s | CPU, s | Peak memory, GB |\n|---|---|---|---|")
     if count := arguments.images:
         work.mkdir(parents=True)
-        apart(write_lvis, work, count)
+        write_lvis(work, count)
         label = f"{count:,} images, {count * LABELS_AN_IMAGE:,} polygons"
         time_import(label, work / "lvis.json")
     for times in (1, 3, 10) if arguments.coco else ():
         work.mkdir(parents=True)
-        apart(write_copies, work, arguments.coco, times)
+        write_copies(work, arguments.coco, times)
         time_import(f"{times} x `{arguments.coco.name}`", work / "copies.json")
 
 

@@ -35,11 +35,14 @@ def weights_checksum(path: Path) -> str:
         return file_checksum(path)
     state = str(path.resolve()), status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
     folder, entry = cache_folder("checksums"), f"{fingerprint(state)}.json"
-    if (known := read_record(folder, entry, _Checksum)) is None:
-        known = _Checksum(sha256=file_checksum(path))
-        with suppress(OSError):  # the cache may be read-only
-            folder.write(entry, known.to_bytes())
-    return known.sha256
+    # The cache may be another user's, or read-only.
+    with suppress(OSError):
+        if known := read_record(folder, entry, _Checksum):
+            return known.sha256
+    found = _Checksum(sha256=file_checksum(path))
+    with suppress(OSError):
+        folder.write(entry, found.to_bytes())
+    return found.sha256
 
 
 def sharing_a_cache(datasets: list[Dataset], budget_gb: float) -> list[Dataset]:

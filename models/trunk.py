@@ -24,8 +24,6 @@ from vild.schemas.settings import TrunkSettings
 FILTER = Image.Resampling.BICUBIC
 COLOUR_SIDE = 4
 COLOUR_CHANNELS = COLOUR_SIDE**2 * 3
-# The recipes' trunks, as measured by `benchmarks/trunk.py`. Any other stays in float.
-KEEP_ACCURACY_IN_BYTES = ("vit_base_patch14_reg4_dinov2.lvd142m", "vit_small_patch14_dinov2.lvd142m")
 
 
 class Trunk(nn.Module):
@@ -52,6 +50,12 @@ class Trunk(nn.Module):
         self.patch = self.vit.patch_embed.patch_size[0]
         self.channels = self.vit.embed_dim * len(self._indices) + COLOUR_CHANNELS * settings.colours
         self.requires_grad_(False)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy makes its own fast forms, as OpenVINO's cannot be pickled."""
+        return {
+            key: own for key, own in super().__getstate__().items() if key not in ("_halved", "_in_bytes")
+        }
 
     def load_pretrained(self) -> None:
         if not (repository := self.vit.pretrained_cfg.get("hf_hub_id")):
@@ -80,15 +84,17 @@ class Trunk(nn.Module):
     @cached_property
     def _in_bytes(self) -> Any:
         """The same with 8-bit blocks, as one stand-in for each stretch that ends in an output."""
-        from vild.models.engines.rotated_blocks import RotatedBlocks
+        from vild.models.engines.rotated_blocks import RotatedBlocks, is_plain
 
+        if not all(map(is_plain, self.vit.blocks)):
+            raise VildError(f"The blocks of {self.settings.name} have no 8-bit form. Give trunk.int8=false.")
         ends = pairwise([0, *(index + 1 for index in self._indices)])
         stretches = nn.Sequential(*(RotatedBlocks(self.vit.blocks[start:end]) for start, end in ends))
         return deepcopy(self.vit, {id(self.vit.blocks): stretches})
 
     def _network(self, device: torch.device) -> tuple[Any, Sequence[int]]:
         """The fastest form for the device, and which of its blocks give the features."""
-        if self.settings.name in KEEP_ACCURACY_IN_BYTES and allows_bytes(device):
+        if self.settings.int8 and allows_bytes(device):
             return self._in_bytes, list(range(len(self._indices)))
         return self._halved if torch.is_autocast_enabled(device.type) else self.vit, self._indices
 

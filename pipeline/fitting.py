@@ -40,9 +40,9 @@ def fit_labels(source: Source, dataset: Dataset, images: list[ImageRecord]) -> t
             source.repaired.add("images with upright labels, but a size from before their EXIF rotation", key)
         annotations[key] = [_fit(source, own, image, turn) for own in given]
     if count := source.dropped.count(_EMPTY):
-        log.warning("Left out %d %s.", count, _EMPTY)
+        log.warning("Left out %s: %d.", _EMPTY, count)
     if count := source.dropped.count(_FAULTY):
-        log.warning("Left out %d %s. Their boxes are kept.", count, _FAULTY)
+        log.warning("Left out %s: %d. Their boxes are kept.", _FAULTY, count)
     return replace(source, annotations=annotations, relative=False), refused
 
 

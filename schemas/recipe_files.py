@@ -26,6 +26,12 @@ def load_settings(
     for layer in (_for_method(own, method) for own in layers):
         # A length in epochs replaces an earlier one in steps.
         values |= {f"{key[:-7]}.steps": 0 for key in layer if key.endswith(".epochs") and key in values}
+        # Not every trunk keeps its accuracy in 8 bits, so another one has them only if they are asked for.
+        if (
+            layer.get("trunk.name", values["trunk.name"]) != values["trunk.name"]
+            and "trunk.int8" not in given
+        ):
+            values["trunk.int8"] = False
         for key, value in layer.items():
             if key not in values:
                 raise VildError(f"There is no setting {key!r}. {suggest(key, values)}")
@@ -91,6 +97,8 @@ def differences(own: Settings, other: Settings, names: Collection[str]) -> list[
     Not `micro_batch_size`: a run may go on with other hardware, which holds another number of images at once.
     """
     ours, theirs = (flatten(settings.model_dump(include=set(names))) for settings in (own, other))
+    if None in (own.trunk.int8, other.trunk.int8):
+        ours.pop("trunk.int8", None)
     return [
         key
         for key in ours

@@ -20,9 +20,9 @@ METRICS = "metrics.jsonl"
 EVALUATIONS = "eval"
 TENSORBOARD = "tensorboard"
 
-# Settings that a run of vild 0.3 or earlier lacks, and whose defaults are not what it did.
+# Settings that a run of an earlier release lacks, and whose defaults are not what it did.
 _UNSTATED = {
-    "trunk": {"colours": False},
+    "trunk": {"colours": False, "int8": None},
     "localiser": {"version": 1, "balance": 0},
     "heads": {"balance": 0},
     "scoring": {"parts_yield": False},

@@ -57,11 +57,13 @@ class TrunkSettings(Section):
     )  # counted from 1; outputs are joined
     long_side: int = Field(default=448, ge=32, le=2048)  # pixels
     colours: bool = True  # a token's features end with its pixels, reduced to 4 x 4
+    # On a CPU, its blocks run in 8 bits. None, of a run older than the setting, is off but fits either.
+    int8: bool | None = True
 
     def identity(self) -> dict[str, Any]:
         """What decides the features beside the weights. Listed, so that a new field renames no table."""
-        names = {"name", "blocks", "long_side"}
-        return self.model_dump(mode="json", include=names | {"colours"} if self.colours else names)
+        switched_on = {name for name in ("colours", "int8") if getattr(self, name)}
+        return self.model_dump(mode="json", include={"name", "blocks", "long_side"} | switched_on)
 
 
 class Schedule(Section):

@@ -1,7 +1,7 @@
 """The benchmarks' own plumbing, so that a change in the package does not leave them broken."""
 
 import math
-from dataclasses import replace
+from types import SimpleNamespace
 
 import accuracy
 import detect
@@ -95,7 +95,7 @@ def test_the_trunk_benchmark_scores_a_run_in_both_precisions(project):
     assert float(cells[5].split(", ")[0]) > 0.99
     found = Detector.load("runs/toy")("data/val/0500.jpg", threshold=0)
     assert trunk.matched(found, found) == len(found) > 0
-    assert trunk.matched(found, replace(found, names=["other"] * len(found))) == 0
+    assert trunk.matched(found, SimpleNamespace(boxes=found.boxes, names=["x"] * len(found))) == 0
 
 
 def test_a_row_says_when_it_misses_its_target():

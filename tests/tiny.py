@@ -16,6 +16,7 @@ SETTINGS = {
     "trunk.name": "test_vit",
     "trunk.pretrained": False,
     "trunk.blocks": "1",
+    "trunk.int8": True,
     "trunk.long_side": 192,
     "localiser.width": 8,
     "localiser.epochs": 0.01,

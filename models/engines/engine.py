@@ -22,6 +22,7 @@ class Engine(ABC):
 
     batch_size: int
     streams: int  # batches that run at once
+    fixed_batch = False  # whether `run` takes only whole batches
     exact = True  # whether its crops must be the reference's to the bit
 
     def __init__(self, side: int, width: int) -> None:
@@ -44,11 +45,6 @@ class Engine(ABC):
     def join(self, parts: list[Any]) -> Any:
         return np.concatenate(parts)
 
-    def padded(self, crops: Any) -> Any:
-        """A whole batch, for an engine that was compiled for one size."""
-        missing = self.batch_size - len(crops)
-        return self.join([crops, *[crops[-1:]] * missing]) if missing else crops
-
     def encode(self, items: Iterable[T], load: Callable[[T], Cuts | None]) -> np.ndarray:
         """(N, D) raw vectors of all windows, in order. `load` runs in threads; None skips an item."""
 
@@ -59,8 +55,12 @@ class Engine(ABC):
         return self.encode_crops(ahead(crops_of, items, min(cores(), MOST_DECODERS)))
 
     def encode_crops(self, groups: Iterable[Any]) -> np.ndarray:
-        vectors = ahead(self.run, self._batches(groups), self.streams)
+        vectors = ahead(self._run_padded, self._batches(groups), self.streams)
         return np.concatenate([np.empty((0, self.width), np.float32), *vectors])
+
+    def _run_padded(self, crops: Any) -> np.ndarray:
+        missing = self.batch_size - len(crops) if self.fixed_batch else 0
+        return self.run(self.join([crops, *[crops[-1:]] * missing]) if missing else crops)[: len(crops)]
 
     def _batches(self, groups: Iterable[Any]) -> Iterator[Any]:
         parts, room = [], self.batch_size

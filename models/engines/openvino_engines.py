@@ -21,6 +21,8 @@ SMALL_BATCH, LARGE_BATCH = 4, 16
 class OpenVinoEngine(Engine):
     """`model` takes `batch_size` crops, as `arrange` lays them out."""
 
+    fixed_batch = True
+
     def __init__(
         self,
         teacher: Teacher,
@@ -37,7 +39,7 @@ class OpenVinoEngine(Engine):
         self._compiled = Compiled(model, float32=float32, streams=self.streams, **properties)
 
     def run(self, crops: np.ndarray) -> np.ndarray:
-        return self._compiled(self._arrange(self.padded(crops)))[0][: len(crops)]
+        return self._compiled(self._arrange(crops))[0]
 
 
 def _graph(

@@ -3,7 +3,6 @@
 import os
 import queue
 import sys
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -19,12 +18,9 @@ import openvino.opset13 as op  # noqa: E402
 __all__ = ["Compiled", "held_to_avx2", "op", "ov"]
 
 
-@cache
-def _core() -> Any:
-    """One for the process. Each Core swaps in a signal stack of its own, and two that end out of order
-    leave a freed one in place, so that the next SIGTERM or Ctrl-C is a segmentation fault.
-    """
-    return ov.Core()
+# One for the process. Each Core swaps in a signal stack of its own, and two that end out of order leave a
+# freed one in place, so that the next SIGTERM or Ctrl-C is a segmentation fault.
+_CORE = ov.Core()
 
 
 def held_to_avx2() -> bool:
@@ -39,7 +35,7 @@ class Compiled:
     """
 
     def __init__(self, model: Any, *, float32: bool = False, streams: int = 1, **properties: object) -> None:
-        bfloat16 = not (float32 or held_to_avx2()) and "BF16" in _core().get_property(
+        bfloat16 = not (float32 or held_to_avx2()) and "BF16" in _CORE.get_property(
             "CPU", "OPTIMIZATION_CAPABILITIES"
         )
         usual = {
@@ -48,7 +44,7 @@ class Compiled:
             "INFERENCE_NUM_THREADS": cores(),
             "ENABLE_CPU_PINNING": False,  # decoding threads and other jobs share these cores
         }
-        self.model = _core().compile_model(model, "CPU", usual | properties)
+        self.model = _CORE.compile_model(model, "CPU", usual | properties)
         self._requests: queue.SimpleQueue[Any] = queue.SimpleQueue()
         for _ in range(streams):
             self._requests.put(self.model.create_infer_request())

@@ -44,7 +44,7 @@ class RotatedBlocks(nn.Module):
     @torch.no_grad()
     def __init__(self, blocks: Sequence[Any], batch_size: int = 1) -> None:
         super().__init__()
-        if not all(map(_is_plain, blocks)):
+        if not all(map(is_plain, blocks)):
             raise TypeError("These are not timm's plain transformer blocks.")
         graph = _Graph(width := blocks[0].attn.qkv.in_features, batch_size)
         tokens = op.parameter([-1, width], np.float32)
@@ -58,7 +58,7 @@ class RotatedBlocks(nn.Module):
         return torch.from_numpy(self._run(x.float().flatten(0, 1).contiguous().numpy())[0]).view(x.shape)
 
 
-def _is_plain(block: Any) -> bool:
+def is_plain(block: Any) -> bool:
     layers = ("norm1", "attn.qkv", "attn.proj", "norm2", "mlp.fc1", "mlp.fc2")
     usual = {f"{layer}.{part}" for layer in layers for part in ("weight", "bias")}
     return (

@@ -97,12 +97,11 @@ class DeviceEngine(TorchEngine):
 class CompiledEngine(DeviceEngine):
     """The lean ViT with its blocks compiled, for batches of one size."""
 
+    fixed_batch = True
+
     def __init__(self, teacher: Teacher, device: torch.device, dtype: torch.dtype) -> None:
         super().__init__(teacher, device, dtype, lean=True)
         cast(LeanVit, self._encoder).compile_blocks()
-
-    def run(self, crops: np.ndarray | Tensor) -> np.ndarray:
-        return super().run(self.padded(crops))[: len(crops)]
 
 
 class DecodingEngine(CompiledEngine):
@@ -126,6 +125,8 @@ class DecodingEngine(CompiledEngine):
 class RotatedEngine(TorchEngine):
     """A vision transformer of timm on a CPU, with its blocks in 8 bits."""
 
+    fixed_batch = True
+
     def __init__(self, teacher: Teacher) -> None:
         from vild.models.engines.rotated_blocks import RotatedBlocks
 
@@ -134,6 +135,3 @@ class RotatedEngine(TorchEngine):
         )
         self.batch_size, trunk = 8, cast(Any, self._encoder).tower.trunk
         trunk.blocks = RotatedBlocks(trunk.blocks, self.batch_size)
-
-    def run(self, crops: np.ndarray | Tensor) -> np.ndarray:
-        return super().run(self.padded(crops))[: len(crops)]

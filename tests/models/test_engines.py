@@ -2,6 +2,7 @@ import io
 import subprocess
 import sys
 from functools import partial
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -14,7 +15,7 @@ from vild.models.engines import choice
 from vild.models.engines.catalogue import EXACT, build_engine, candidates, supported
 from vild.models.images import decode
 from vild.models.teacher import find_teacher
-from vild.schemas.errors import UnreadableImageError, VildError
+from vild.schemas.errors import VildError
 from vild.schemas.folder import Folder
 
 IMAGE = tiny.photo(0)[0]
@@ -99,8 +100,8 @@ def test_a_device_decodes_plain_jpegs_and_leaves_the_rest_to_pillow(teacher, mon
         for read in (engine.decode, decode)
     )
     assert tiny.cosines(ours, pillows).min() >= 0.999
-    with pytest.raises(UnreadableImageError, match="truncated"):
-        engine.decode(files[0][:2000])
+    engine._decode_jpeg = Mock(side_effect=RuntimeError("nvJPEG lacks this kind"))
+    assert engine.decode(files[0]) == decode(files[0])
 
 
 def test_another_architecture_is_exact_on_plain_torch_alone(tmp_path):

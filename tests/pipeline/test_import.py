@@ -55,7 +55,7 @@ def test_boxes_are_clipped_and_empty_ones_are_reported(coco, caplog):
     tiny.edit_json(coco, change)
     assert import_dataset(coco, "toy").annotations == 14
     assert Store().dataset("toy").labels()["0000.jpg"].boxes[0].tolist() == [0, 90, 15, 96]
-    assert "Left out 1 box " in caplog.text
+    assert "Left out boxes that have no area inside their image: 1." in caplog.text
 
 
 def test_labels_for_another_size_are_named_and_not_used(coco):

@@ -57,6 +57,18 @@ def test_its_proposer_has_the_settings_of_the_recipe_that_resumes_it():
         )
 
 
+def test_its_runs_stay_in_float_and_are_the_same_training_as_with_either_number_format():
+    stored = read_run("proposer")
+    assert not stored.settings.trunk.int8
+    off, on = (
+        stored.but(settings=stored.settings.but(trunk=stored.settings.trunk.but(int8=own)))
+        for own in (False, True)
+    )
+    assert stored.same_training(on)
+    assert stored.same_training(off)
+    assert not on.same_training(off)
+
+
 def test_its_run_trains_on_with_its_own_localiser():
     short = {"method": "supervised", "localiser.steps": 2, "heads.steps": 2}
     workflows.train("toy", "further", init="run", settings=short)
