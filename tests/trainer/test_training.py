@@ -120,7 +120,7 @@ def test_a_faulty_mask_is_left_out_and_its_box_kept(project, caplog, mask):
         project / "data/train.json", lambda document: document["annotations"][0].update(segmentation=mask)
     )
     assert import_dataset("data/train.json", "toy").annotations == 36
-    assert "Left out 1 masks" in caplog.text
+    assert "their image's size: 1. Their boxes are kept" in caplog.text
     train("toy", "student", settings=tiny.SETTINGS)
     assert not read_run("student").masks
 
