@@ -110,7 +110,7 @@ def shapes(inputs: Inputs) -> Iterator[Row]:
         own, tuned = steady.rate(jobs), peer_rate(model, jobs, inputs.count(192), tuned=True)
         yield faster(path, "tuned stock loop", own, tuned, 2.5, "crops/s")
         if (side, each) == (None, 16):
-            yield _overhead("embed", own, steady.plain_rate(jobs), "crops/s")
+            yield _overhead("`embed`", own, steady.plain_rate(jobs), "crops/s")
             yield from _share_of_matrix_rate(model, steady.name, own)
 
 
@@ -124,23 +124,27 @@ def teachers(inputs: Inputs) -> Iterator[Row]:
 
 
 def mining(inputs: Inputs) -> Iterator[Row]:
-    run, store = inputs.students[0], inputs.work / "mining-store"
-    labels = inputs.sample(inputs.count(64), "mining")
-    workflows.import_dataset(labels, "photos", store=store)
-    paths, info = sorted(labels.with_suffix("").iterdir()), read_run(run)
+    """On few images and on more, since a job begins by copying its proposer into the table."""
+    run, info = inputs.students[0], read_run(inputs.students[0])
 
     def plain(own: list) -> None:
         student = Student.restore(info, read_weights(run, info))
         for image in (decode(path.read_bytes()) for path in own):
             student.propose(student.look(student.trunk(student.trunk.pixels(image))), image.size[::-1], 16)
 
-    plain(paths[:2])
-    own = seconds(lambda: workflows.proposals("photos", run, store=store))
-    yield _overhead("proposals", len(paths) / own, len(paths) / seconds(plain, paths), "images/s")
+    for count in (inputs.count(64), inputs.count(320, 3)):
+        labels, store = inputs.sample(count, f"mining-{count}"), inputs.work / f"mining-store-{count}"
+        workflows.import_dataset(labels, "photos", store=store)
+        paths = sorted(labels.with_suffix("").iterdir())
+        plain(paths[:2])
+        own = seconds(partial(workflows.proposals, "photos", run, store=store))
+        yield _overhead(
+            f"`proposals` on {count} images", count / own, count / seconds(plain, paths), "images/s"
+        )
 
 
 def _overhead(stage: str, own: float, plain: float, unit: str) -> Row:
-    path, detail = f"Beam and the store in `{stage}`", f"{own:,.3g} and {plain:,.3g} {unit}"
+    path, detail = f"Beam and the store in {stage}", f"{own:,.3g} and {plain:,.3g} {unit}"
     return Row(path, "its model in a plain loop", 100 * (plain / own - 1), 5, "%", True, detail)
 
 

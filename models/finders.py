@@ -82,8 +82,8 @@ def teacher_finder(source: Pretrained, teacher: Teacher) -> Finder:
             rows = promising(regions)
             text = None if regions.text is None else regions.text[rows]
             regions = Regions(regions.boxes[rows], regions.objectness[rows], text=text)
-        parts = np.array_split(crop_windows(regions.boxes, image.height, image.width).reshape(-1, 4), 4)
-        vectors = ensemble(engine.encode(parts, lambda own: Cuts(image, own)))
+        windows = crop_windows(regions.boxes, image.height, image.width).reshape(-1, 4)
+        vectors = ensemble(engine.encode([windows], lambda own: Cuts(image, own)))
         return replace(regions, embeddings=vectors.astype(np.float16)), None
 
     return find

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from copy import deepcopy
 from functools import cached_property
 from itertools import pairwise
+from threading import Lock
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,7 @@ from vild.schemas.settings import TrunkSettings
 FILTER = Image.Resampling.BICUBIC
 COLOUR_SIDE = 4
 COLOUR_CHANNELS = COLOUR_SIDE**2 * 3
+_BUILDING = Lock()  # so that two threads' first images make one fast form
 
 
 class Trunk(nn.Module):
@@ -94,9 +96,10 @@ class Trunk(nn.Module):
 
     def _network(self, device: torch.device) -> tuple[Any, Sequence[int]]:
         """The fastest form for the device, and which of its blocks give the features."""
-        if self.settings.int8 and allows_bytes(device):
-            return self._in_bytes, list(range(len(self._indices)))
-        return self._halved if torch.is_autocast_enabled(device.type) else self.vit, self._indices
+        with _BUILDING:
+            if self.settings.int8 and allows_bytes(device):
+                return self._in_bytes, list(range(len(self._indices)))
+            return self._halved if torch.is_autocast_enabled(device.type) else self.vit, self._indices
 
     def grid(self, height: int, width: int) -> tuple[int, int]:
         """Rows and columns of tokens. The image is stretched a little to fill them."""

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 import pyarrow as pa
@@ -19,6 +19,7 @@ from vild.schemas.region_shards import publish_regions
 from vild.schemas.row_groups import RowGroups
 from vild.schemas.runs import RunInfo, read_weights
 from vild.schemas.table import Table
+from vild.schemas.threads import ahead
 
 if TYPE_CHECKING:
     from vild.models.maps import Maps
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     from vild.models.student import Student
 
 RegionsOf = Callable[[ImageRecord], Regions]
+IMAGES_AT_ONCE = 2  # one is decoded, or in small steps, while the other keeps the cores or the GPU busy
 
 
 @dataclass
@@ -40,20 +42,36 @@ class ImageWork(ABC):
     def __call__(self, task: Task, _: None) -> None:
         images, earlier = self.dataset.shard_at(task.index), task.earlier()
         by_content: dict[str, Regions] = {}
-        found: dict[str, Regions | Failure] = {}
-        find, computed = None, 0
         for image in images:
             if image.sha256 not in by_content and (rows := earlier.first(image.sha256)) is not None:
                 by_content[image.sha256] = Regions.from_arrow(rows)
-            try:
-                if image.sha256 not in by_content:
-                    find = find or self.finder(task.index)
-                    by_content[image.sha256] = find(image)
-                    computed += 1
-                found[image.image_key] = by_content[image.sha256]
-            except UnreadableImageError as error:
-                found[image.image_key] = Failure(key=image.image_key, reason=str(error))
-        publish_regions(task, images, found, self.schema, computed=computed)
+        copies: dict[str, list[ImageRecord]] = {}
+        for image in (own for own in images if own.sha256 not in by_content):
+            copies.setdefault(image.sha256, []).append(image)
+
+        held = len(by_content)
+        failures: dict[str, Failure] = {}
+        if copies:
+            looking = partial(_first_readable, self.finder(task.index))
+            for sha256, (regions, failed) in zip(
+                copies, ahead(looking, copies.values(), IMAGES_AT_ONCE), strict=True
+            ):
+                failures |= failed
+                if regions is not None:
+                    by_content[sha256] = regions
+        found = {own.image_key: failures.get(own.image_key) or by_content[own.sha256] for own in images}
+        publish_regions(task, images, found, self.schema, computed=len(by_content) - held)
+
+
+def _first_readable(find: RegionsOf, copies: list[ImageRecord]) -> tuple[Regions | None, dict[str, Failure]]:
+    """Of files with the same content, one that was left in place may have gone while another has not."""
+    failures: dict[str, Failure] = {}
+    for image in copies:
+        try:
+            return find(image), failures
+        except UnreadableImageError as error:
+            failures[image.image_key] = Failure(key=image.image_key, reason=str(error))
+    return None, failures
 
 
 @dataclass
@@ -71,7 +89,8 @@ class PretrainedWork(ImageWork):
         return PretrainedProposer(found)
 
     def finder(self, index: int) -> RegionsOf:
-        return lambda image: self._network(decode(self.dataset.read(image)), self.most)
+        network = self._network
+        return lambda image: network(decode(self.dataset.read(image)), self.most)
 
 
 @dataclass

@@ -4,6 +4,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextvars import copy_context
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -16,12 +17,12 @@ def cores() -> int:
 
 
 def ahead(function: Callable[[T], U], items: Iterable[T], workers: int) -> Iterator[U]:
-    """`map`, in order. Unlike `Executor.map`, it holds only a few results at a time."""
+    """`map`, in order and in the caller's context. Unlike `Executor.map`, it holds only a few results."""
     pool = ThreadPoolExecutor(workers)
     running: deque[Future[U]] = deque()
     try:
         for item in items:
-            running.append(pool.submit(function, item))
+            running.append(pool.submit(copy_context().run, function, item))
             if len(running) > workers + 1:
                 yield running.popleft().result()
         while running:

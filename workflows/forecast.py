@@ -16,7 +16,7 @@ from vild.schemas.store import Store
 
 # Work on one image of `lite`, in crops of the default teacher's fastest engine.
 # Ratios measured on two CPU cores; with another teacher or on a GPU they are only a rough guide.
-TRUNK_COST = 42
+TRUNK_COST, INT8_TRUNK_COST = 42, 28
 LOCALISER_STEP_COST = 2.8
 PROPOSING_COST = 5
 HEADS_STEP_COST = 0.6
@@ -55,7 +55,9 @@ def forecast(
     weights = sum(own.numel() for own in trunk.parameters())
     size = weights / TRUNK_WEIGHTS
     area = (settings.trunk.long_side / Settings().trunk.long_side) ** 2
-    work = (new + scored_images) * (TRUNK_COST * size + PROPOSING_COST)
+    work = (new + scored_images) * (
+        (INT8_TRUNK_COST if settings.trunk.int8 else TRUNK_COST) * size + PROPOSING_COST
+    )
     for schedule, cost in (
         (settings.localiser, LOCALISER_STEP_COST * (trains_proposer or pretrained)),
         (settings.heads, HEADS_STEP_COST),

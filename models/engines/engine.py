@@ -13,8 +13,8 @@ from vild.schemas.threads import ahead, cores
 T = TypeVar("T")
 Decoder = Callable[[bytes], Any]
 
-# Each holds a decoded image and its crops.
-MOST_DECODERS = 16
+MOST_DECODERS = 16  # each holds a decoded image
+WINDOWS_AT_ONCE = 16
 
 
 class Engine(ABC):
@@ -39,6 +39,11 @@ class Engine(ABC):
         """An image for `Cuts`."""
         return decode(data)
 
+    def split(self, cuts: Cuts) -> list[Cuts]:
+        """For several threads to cut, so that the model need not wait for all of an image's crops."""
+        starts = range(0, len(cuts.windows), WINDOWS_AT_ONCE)
+        return [Cuts(cuts.image, cuts.windows[start : start + WINDOWS_AT_ONCE]) for start in starts]
+
     def cut(self, cuts: Cuts) -> Any:
         return cut(cuts, self.side, self.exact)
 
@@ -47,12 +52,11 @@ class Engine(ABC):
 
     def encode(self, items: Iterable[T], load: Callable[[T], Cuts | None]) -> np.ndarray:
         """(N, D) raw vectors of all windows, in order. `load` runs in threads; None skips an item."""
-
-        def crops_of(item: T) -> Any:
-            cuts = load(item)
-            return () if cuts is None else self.cut(cuts)
-
-        return self.encode_crops(ahead(crops_of, items, min(cores(), MOST_DECODERS)))
+        workers = min(cores(), MOST_DECODERS)
+        parts = (
+            part for cuts in ahead(load, items, workers) if cuts is not None for part in self.split(cuts)
+        )
+        return self.encode_crops(ahead(self.cut, parts, workers))
 
     def encode_crops(self, groups: Iterable[Any]) -> np.ndarray:
         vectors = ahead(self._run_padded, self._batches(groups), self.streams)

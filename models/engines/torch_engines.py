@@ -75,6 +75,9 @@ class DeviceEngine(TorchEngine):
         super().__init__(teacher, device, dtype, lean)
         self.batch_size = 1024 if lean else 512
 
+    def split(self, cuts: Cuts) -> list[Cuts]:
+        return [cuts]
+
     def cut(self, cuts: Cuts) -> Tensor:
         image = cuts.image if isinstance(cuts.image, Tensor) else self._upload(np.array(cuts.image))
         return cut_on_device(image, self._upload(cuts.windows.astype(np.float32)), self.side, self._dtype)
