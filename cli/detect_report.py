@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from vild.cli.failure_report import Lines, failure_lines
+from vild.cli.failure_report import Lines, failure_lines, left_out_lines
 from vild.schemas.errors import count_of
 
 MOST_IMAGES = 20  # above this, images are listed only where no file has them
@@ -34,5 +34,4 @@ def lines(r: Any) -> Lines:
 def draft_lines(r: Any) -> Lines:
     yield f"Wrote {r.path}: {count_of(r.images, 'images')}, model-labelled with {_counts(r.counts)}."
     yield f"  From table {r.table}: {r.made_by}"
-    if r.failed_images:
-        yield f"Left out {count_of(r.failed_images, 'failed images')}. `vild status` lists them."
+    yield from left_out_lines(r.failed_images)

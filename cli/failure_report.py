@@ -2,11 +2,17 @@
 
 from collections.abc import Iterator, Sequence
 
+from vild.schemas.errors import count_of
 from vild.schemas.records import Failure
 
 MOST_FAILURES = 10
 
 Lines = Iterator[str]
+
+
+def left_out_lines(failed_images: int) -> Lines:
+    if failed_images:
+        yield f"Left out {count_of(failed_images, 'failed images')}. `vild status` lists them."
 
 
 def failure_lines(failures: Sequence[Failure], indent: str = "") -> Lines:

@@ -7,7 +7,7 @@ from pydantic_core import to_json
 from rich.filesize import decimal
 
 from vild.cli import ablation_report, detect_report, eval_report, import_report, search_report, ship_report
-from vild.cli.failure_report import Lines, failure_lines
+from vild.cli.failure_report import Lines, failure_lines, left_out_lines
 from vild.schemas.errors import count_of
 from vild.schemas.progress import duration
 
@@ -111,8 +111,7 @@ def _collected(r: Any) -> Lines:
 def _exported(r: Any) -> Lines:
     images, regions = count_of(r.images, "images"), count_of(r.regions, "regions")
     yield f"Wrote {images} and {regions} to {count_of(r.shards, 'tars')} in {r.path}."
-    if r.failed_images:
-        yield f"Left out {count_of(r.failed_images, 'failed images')}. `vild status` lists them."
+    yield from left_out_lines(r.failed_images)
 
 
 def _fetched(r: Any) -> Lines:

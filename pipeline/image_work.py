@@ -41,26 +41,22 @@ class ImageWork(ABC):
 
     def __call__(self, task: Task, _: None) -> None:
         images, earlier = self.dataset.shard_at(task.index), task.earlier()
-        by_content: dict[str, Regions] = {}
-        for image in images:
-            if image.sha256 not in by_content and (rows := earlier.first(image.sha256)) is not None:
-                by_content[image.sha256] = Regions.from_arrow(rows)
         copies: dict[str, list[ImageRecord]] = {}
-        for image in (own for own in images if own.sha256 not in by_content):
+        for image in images:
             copies.setdefault(image.sha256, []).append(image)
+        held = {key: Regions.from_arrow(rows) for key in copies if (rows := earlier.first(key)) is not None}
 
-        held = len(by_content)
+        made: dict[str, Regions] = {}
         failures: dict[str, Failure] = {}
-        if copies:
-            looking = partial(_first_readable, self.finder(task.index))
-            for sha256, (regions, failed) in zip(
-                copies, ahead(looking, copies.values(), IMAGES_AT_ONCE), strict=True
-            ):
+        if pending := [own for key, own in copies.items() if key not in held]:
+            looked = ahead(partial(_first_readable, self.finder(task.index)), pending, IMAGES_AT_ONCE)
+            for own, (regions, failed) in zip(pending, looked, strict=True):
                 failures |= failed
                 if regions is not None:
-                    by_content[sha256] = regions
+                    made[own[0].sha256] = regions
+        by_content = held | made
         found = {own.image_key: failures.get(own.image_key) or by_content[own.sha256] for own in images}
-        publish_regions(task, images, found, self.schema, computed=len(by_content) - held)
+        publish_regions(task, images, found, self.schema, computed=len(made))
 
 
 def _first_readable(find: RegionsOf, copies: list[ImageRecord]) -> tuple[Regions | None, dict[str, Failure]]:

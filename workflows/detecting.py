@@ -93,7 +93,7 @@ def detect(
     check_free({"--jsonl": jsonl, "--coco": coco, "--csv": csv}, overwrite)
 
     if data is None:
-        answers = in_files(paths, model, teacher, asked, threshold, tile)
+        answers = in_files(paths, model, info, teacher, asked, threshold, tile)
     else:
         answers = in_dataset(
             Store(store), data, model, teacher, asked, threshold, masks, retry_failed, runner

@@ -12,11 +12,10 @@ from PIL import Image
 from vild.models.asked import Asked
 from vild.models.given_images import upright
 from vild.models.images import decode
-from vild.models.pretrained import is_pretrained
 from vild.schemas.errors import UnreadableImageError
 from vild.schemas.progress import Progress
 from vild.schemas.records import Failure, LabelIndex
-from vild.schemas.runs import read_run, read_weights
+from vild.schemas.runs import RunInfo, read_weights
 from vild.schemas.store import Store
 from vild.schemas.threads import ahead
 
@@ -54,26 +53,28 @@ def _absolute(path: Path) -> Path:
     return Path(os.path.abspath(path))  # noqa: PTH100
 
 
-def _load(model: str | Path | None, teacher: str | None) -> "Detector":
-    """`Detector.load`, but a run is read and checked during the seconds that torch takes to import."""
+def _load(model: str | Path | None, info: RunInfo | None, teacher: str | None) -> "Detector":
+    """A run's weights are read and checked during the seconds that torch takes to import."""
     with ThreadPoolExecutor(1) as pool:
-        weights = None
-        if model is not None and not is_pretrained(model):
-            weights = pool.submit(read_weights, model, info := read_run(model))
+        weights = pool.submit(read_weights, model, info) if model is not None and info else None
         from vild.models.detector import Detector
 
-    return Detector.of_run(info, weights.result(), teacher) if weights else Detector.load(model, teacher)
+    if info and weights:
+        return Detector.of_run(info, weights.result(), teacher)
+    return Detector.load(model, teacher)
 
 
 def in_files(
     paths: list[Path],
     model: str | Path | None,
+    info: RunInfo | None,
     teacher: str | None,
     asked: Asked,
     threshold: float,
     tile: bool | int,
 ) -> Answers:
-    detector = _load(model, teacher)
+    """`info` is the model's, where that is a run."""
+    detector = _load(model, info, teacher)
     question, failures = detector.question(asked), []
     common = Path(os.path.commonpath([_absolute(path).parent for path in paths]))
 

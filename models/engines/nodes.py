@@ -26,7 +26,7 @@ def transpose(x: Node, *order: int) -> Node:
 
 
 def rows(x: Node) -> Node:
-    """(N, C), from that, from (1, N, C) or from a `column_image`."""
+    """(N, C), from that, from (1, N, C) or from the pixels of (B, C, H, W), as of a `column_image`."""
     x = transpose(x, 0, 2, 3, 1) if len(x.get_output_partial_shape(0)) == 4 else x
     return reshape(x, -1, _channels(x))
 

@@ -15,6 +15,7 @@ from vild.models.engines.nodes import (
     linear,
     one_query_attention,
     reshape,
+    rows,
     transpose,
 )
 from vild.models.engines.openvino_runtime import op
@@ -58,7 +59,7 @@ class ResNetGraph(WeightGraph):
         kernel = self._weight(f"{name}.weight") * gain[:, None, None, None]
         bias = self._weight(f"{norm}.bias") - gain * self._weight(f"{norm}.running_mean")
         if name.startswith("layer"):  # in 8 bits, the stem would cost more fidelity than all of these
-            self._layer_inputs[name] = reshape(transpose(x, 0, 2, 3, 1), -1, kernel.shape[1])
+            self._layer_inputs[name] = rows(x)
         if name in self._statistics:
             layer = quantise(
                 kernel, bias, self._statistics[name], rectified=True, smoothing=SMOOTHING, headroom=HEADROOM

@@ -11,9 +11,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, PositiveInt, ValidationError, field_validator
 
+from vild.models.cache import weights_checksum
 from vild.models.teachers.interface import Teacher, TextEncoder
 from vild.schemas.errors import VildError, first_problem
-from vild.schemas.fingerprints import checksum, file_checksum
+from vild.schemas.fingerprints import checksum
 from vild.schemas.plugins import load_function
 from vild.schemas.records import TeacherIdentity
 
@@ -123,12 +124,12 @@ def _source_checksum(function: Callable[..., Any]) -> str:
 
 def _weights_checksum(weights: Path) -> str:
     if weights.is_file():
-        return file_checksum(weights)
+        return weights_checksum(weights)
     names = sorted(path.relative_to(weights) for path in weights.rglob("*") if path.is_file())
     # Download notes, version control and compiled code change while the weights do not.
     names = [name for name in names if not any(part.startswith((".", "__pycache__")) for part in name.parts)]
     if not names:
         raise VildError(f"There are no weights at {weights}. Correct the teacher's `weights`.")
     return checksum(
-        "".join(f"{name.as_posix()} {file_checksum(weights / name)}\n" for name in names).encode()
+        "".join(f"{name.as_posix()} {weights_checksum(weights / name)}\n" for name in names).encode()
     )

@@ -139,6 +139,7 @@ def test_an_architecture_agrees_with_open_clip(architecture):
     assert_same_class(teacher, model.encode_text(tokenizer(["owl", "my old owl"])))
     assert teacher.temperature == pytest.approx(1 / model.logit_scale.exp().item(), rel=1e-4)
     assert family(teacher) == {"resnet": "resnet", "siglip": "timm-vit"}.get(architecture, "other")
+    assert architecture == "resnet" or "openvino-float32" not in candidates(teacher)
     class_vectors(teacher, [Category(name="owl " * 10)], ["{}"])  # with its two marks, exactly 12 tokens
     with pytest.raises(VildError, match="too long"):
         class_vectors(teacher, [Category(name="owl " * 11)], ["{}"])
